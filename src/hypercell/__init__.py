@@ -1,0 +1,1 @@
+"""Hyperbolic embedding, batch alignment, maps and metacells for single-cell data."""

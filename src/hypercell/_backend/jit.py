@@ -1,0 +1,47 @@
+"""Compiling inner loops. Importing this module imports numba."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+from numba.core import event
+
+from hypercell._settings import settings
+
+# Sums may be reordered so that loops vectorise, but infinities keep their meaning.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
+
+
+@cache
+def _announce() -> None:
+    if settings.progress:
+        print("hypercell: compiling inner loops for this machine; later runs reuse them.", file=sys.stderr)
+
+
+class _Announcer(event.Listener):
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("hypercell."):
+            _announce()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop that releases the GIL, and cache it on disk if any folder can be written."""
+    try:
+        return numba.njit(cache=True, **OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**OPTIONS)(function)
+
+
+def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let kernels call an arithmetic function on scalars, while array code still calls it on arrays."""
+    return numba.extending.register_jitable(**OPTIONS)(function)

@@ -1,0 +1,1 @@
+"""The methods themselves: arrays in, arrays and small frozen models out. Nothing here knows AnnData."""

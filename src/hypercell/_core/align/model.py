@@ -1,0 +1,76 @@
+"""The fitted map of each batch, and how it is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+
+import numpy as np
+
+from hypercell import geometry
+from hypercell._backend import Array, at_least, like, map_blocks, namespace, progress, softmax, to_host
+from hypercell._core.sampling import split_by
+
+N_ANCHORS = 40  # of a batch's local translations
+MAX_RADIUS = 9.0  # no cell is moved further than this from its target, to keep float64 accurate
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """For each batch, along the first axis: x ↦ Exp_target(v·linear + shift + softmax(v·gates + offsets)·local).
+
+    Here v is Log_base(x). Tangent vectors are in the bases of `geometry.to_tangent`.
+    """
+
+    base: Array
+    target: Array
+    linear: Array
+    shift: Array
+    gates: Array
+    offsets: Array
+    local: Array
+    moves: Array  # false for a batch that keeps its coordinates, bit for bit
+    rotated: Array
+    matched: Array  # the share of the batch's cells with counterparts elsewhere; NaN if not estimated
+
+    @classmethod
+    def affine(cls, base: np.ndarray, target: np.ndarray, linear: np.ndarray, shift: np.ndarray) -> Alignment:
+        """Make the map of one batch, with no local translations."""
+        local = np.zeros((N_ANCHORS, len(shift)))
+        parts = base, target, linear, shift, local.T, local[:, 0], local, True, False, np.nan
+        return cls(*(np.array(part)[None] for part in parts))
+
+    @classmethod
+    def still(cls, n_dims: int) -> Alignment:
+        """Make the map of one batch that does not move."""
+        origin = geometry.origin(n_dims)
+        return cls.affine(origin, origin, np.eye(n_dims), np.zeros(n_dims)).with_(moves=False)
+
+    @classmethod
+    def join(cls, parts: Sequence[Alignment]) -> Alignment:
+        """Put the batches of several alignments one after another."""
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def with_(self, **parts: object) -> Alignment:
+        """Replace parts of the map of one batch."""
+        return Alignment(**vars(self) | {name: np.array(part)[None] for name, part in parts.items()})
+
+    def __getitem__(self, batches: Array) -> Alignment:
+        return Alignment(*(part[batches] for part in vars(self).values()))
+
+    def apply(self, x: Array, batch: np.ndarray) -> Array:
+        """Move each row by its batch's map."""
+        result, moves = namespace(x).asarray(x, copy=True), to_host(self.moves)
+        for b, rows in enumerate(progress(split_by(batch, len(moves)), "aligning")):
+            if moves[b] and len(rows):
+                rows = like(rows, x)
+                result[rows] = map_blocks(partial(self._move, b, x), rows, width=x.shape[1] + N_ANCHORS)
+        return result
+
+    def _move(self, b: int, x: Array, rows: Array) -> Array:
+        xp = namespace(x)
+        v = geometry.to_tangent(self.base[b], x[rows])
+        v = v @ self.linear[b] + self.shift[b] + softmax(v @ self.gates[b] + self.offsets[b]) @ self.local[b]
+        excess = at_least(xp.sqrt(xp.vecdot(v, v)) / MAX_RADIUS, 1.0)
+        return geometry.from_tangent(self.target[b], v / excess[:, None])

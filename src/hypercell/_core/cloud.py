@@ -1,0 +1,62 @@
+"""Points together with their geometry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hypercell import geometry
+from hypercell._backend import Array, map_blocks, namespace
+from hypercell._core.sampling import group_centers, squared_distances
+from hypercell.geometry.lorentz import normalize
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Rows of coordinates and their geometry: Lorentz coordinates if `hyperbolic`, else Euclidean."""
+
+    points: Array
+    hyperbolic: bool
+    digest: str | None = None  # of the contents, if known: equal digests share a neighbour search
+
+    def __len__(self) -> int:
+        return self.points.shape[0]
+
+    def __getitem__(self, rows: Array) -> Cloud:
+        return Cloud(self.points[rows], self.hyperbolic)
+
+    def conformal(self) -> tuple[Array, Array]:
+        """Return float64 coordinates p and factors w, such that w w' ‖p − p'‖² is the squared chord."""
+        xp = namespace(self.points)
+        if self.hyperbolic:
+            return geometry.to_ball(self.points), 1 + self.points[:, 0]
+        p = xp.astype(self.points, xp.float64, copy=False)
+        return p, xp.ones_like(p[:, 0])
+
+    def flat(self) -> Array:
+        """Return centred float32 coordinates, in the tangent space at the centroid if hyperbolic."""
+        xp, x = namespace(self.points), self.points
+        mean = xp.mean(x, axis=0, dtype=xp.float64)
+        center = normalize(mean) if self.hyperbolic else mean
+
+        def flatten(rows: Array) -> Array:
+            return xp.astype(geometry.to_tangent(center, rows) if self.hyperbolic else rows - center, xp.float32)
+
+        return map_blocks(flatten, x, width=x.shape[1])
+
+    def pairwise(self, other: Cloud) -> Array:
+        """Compute distances between all rows and all of `other`'s."""
+        if self.hyperbolic:
+            return geometry.pairwise_distance(self.points, other.points)
+        (p, _), (q, _) = self.conformal(), other.conformal()
+        return namespace(p).sqrt(squared_distances(p - q[0], q - q[0]))
+
+    def centers(self, group: Array, n_groups: int) -> Cloud:
+        """Find each group's mean, or its centroid on the hyperboloid."""
+        xp = namespace(self.points)
+        means = group_centers(xp.astype(self.points, xp.float64, copy=False), group, n_groups)[0]
+        return Cloud(normalize(means) if self.hyperbolic else means, self.hyperbolic)
+
+    def distance(self, a: Array, b: Array) -> Array:
+        """Compute exact distances between the rows `a` and the rows `b`, which broadcast."""
+        x, y = self.points[a], self.points[b]
+        return geometry.distance(x, y) if self.hyperbolic else namespace(x).linalg.vector_norm(x - y, axis=-1)

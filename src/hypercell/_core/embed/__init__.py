@@ -1,0 +1,1 @@
+"""Embedding Euclidean rows in hyperbolic space."""

@@ -1,0 +1,135 @@
+"""Landmark spectral embedding (Keller-Ressel and Nargang 2020), refined against stress in few dimensions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import orthogonal_procrustes
+
+from hypercell import geometry
+from hypercell._backend import Array, at_least, at_most, map_blocks, namespace, run_all, smallest
+from hypercell._core.sampling import inliers, squared_distances
+from hypercell.geometry.lorentz import normalize, pairwise_cosh
+
+SAMPLE_SIZE = 2000  # cells that the fit looks at
+FULL_LANDMARKS = 64  # with all dimensions kept the map is nearly linear, and more change nothing
+FEW_LANDMARKS = 400  # fewer estimate the leading directions worse than PCA does
+FULL_RADIUS = 0.25  # RMS radius with all dimensions kept: more curvature only loses neighbours there
+RADII = (0.25, 0.7, 1.1, 1.6, 2.2)  # RMS radii tried in few dimensions
+TRIAL_SIZE = 1000  # cells on which they are compared
+NEIGHBOR_WORTH = 2.0  # in that comparison, 1% of neighbours is worth 2% of stress
+MAX_REACH = 5.0  # inputs are compressed past this scaled radius, and never get beyond 1.5 times it
+LANDMARK_STEPS, CELL_STEPS = 60, 15
+MOMENTUM = 0.7
+LOCALITY = 1.0
+
+
+@dataclass(frozen=True)
+class SpectralEmbedding:
+    """A map from input rows to the hyperboloid."""
+
+    center: Array
+    scale: float  # the square root of minus the curvature, in the input's units
+    landmarks: Array  # centred and scaled
+    projection: Array  # the Nyström matrix: from cosh(distances to the landmarks) to space coordinates
+    positions: Array  # of the landmarks, on the hyperboloid
+    n_steps: int  # of refinement against stress
+
+    def apply(self, x: Array) -> Array:
+        """Embed rows, each on its own."""
+        return map_blocks(self._place, x, width=len(self.landmarks), label="embedding")
+
+    def _place(self, x: Array) -> Array:
+        xp = namespace(x)
+        targets = xp.sqrt(squared_distances(_compress((x - self.center) * self.scale), self.landmarks))
+        z = geometry.from_space(xp.cosh(targets) @ self.projection)
+        return _reduce_stress(z, self.positions, targets, self.n_steps) if self.n_steps else z
+
+    def displace(self, x: Array, before: Array, after: Array) -> Array:
+        """Move input rows `x` as their embedding moved from `before` to `after`. Needs all dimensions."""
+        xp = namespace(x)
+        scaled = goal = _compress((x - self.center) * self.scale)
+        for _ in range(8):  # a fixed-point iteration: in the input's axes the map is close to the identity
+            reached = geometry.from_space(xp.cosh(xp.sqrt(squared_distances(goal, self.landmarks))) @ self.projection)
+            goal = goal + _unbend(after) - _unbend(reached)
+        moved = xp.any(before != after, axis=1)[:, None]
+        return xp.where(moved, x + (goal - scaled) / self.scale, x)
+
+
+def _unbend(z: Array) -> Array:
+    return geometry.to_tangent(geometry.from_space(0 * z[0, 1:]), z)
+
+
+def _compress(x: Array) -> Array:
+    """Bound the radius, so that far outliers stay where float64 can hold the hyperboloid."""
+    xp = namespace(x)
+    radius = at_least(xp.sqrt(xp.vecdot(x, x)), MAX_REACH)[:, None]
+    return x * ((1.5 - 0.5 * MAX_REACH / radius) * MAX_REACH / radius)
+
+
+def _reduce_stress(z: Array, anchors: Array | None, targets: Array, n_steps: int) -> Array:
+    """Move `z` so that its distances to the anchors, by default to itself, approach `targets`."""
+    xp = namespace(z)
+    weights = (targets + 0.2 * xp.mean(targets, axis=1, keepdims=True)) ** -LOCALITY
+    weights = weights / xp.sum(weights, axis=1, keepdims=True)
+    velocity = xp.zeros_like(z[:, 1:])
+    for _ in range(n_steps):
+        others = z if anchors is None else anchors
+        cosh = pairwise_cosh(z, others)
+        sinh = xp.sqrt(cosh * cosh - (1 - 1e-10))
+        pull = weights * (xp.log(cosh + sinh) - targets) / sinh
+        step = pull @ others - xp.vecdot(pull, cosh)[:, None] * z
+        velocity = MOMENTUM * velocity + step[:, 1:] - step[:, :1] * z[:, 1:] / (1 + z[:, :1])
+        z = geometry.from_tangent(z, velocity)
+    return z
+
+
+def _strain_solution(landmarks: np.ndarray, n_comps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the landmarks' distances and the Nyström matrix, from the most negative eigenvalues of cosh(d)."""
+    distances = np.sqrt(squared_distances(landmarks, landmarks))
+    np.fill_diagonal(distances, 0)
+    values, vectors = np.linalg.eigh(np.cosh(distances))
+    rank = min(n_comps, int((values < 1e-9 * values[0]).sum()))
+    vectors = vectors[:, :rank] * np.sign((vectors[:, :rank] ** 3).sum(0) + 1e-9 * vectors[0, :rank])
+    return distances, np.pad(-vectors / np.sqrt(-values[:rank]), ((0, 0), (0, n_comps - rank)))
+
+
+def _fit_full(x: np.ndarray, center: np.ndarray, scale: float, radius: float) -> SpectralEmbedding:
+    axes = np.eye(x.shape[1]) * radius  # as landmarks, they keep directions in which only rare cells vary
+    landmarks = _compress(np.vstack([x[:FULL_LANDMARKS] - center, axes, -axes]) * scale)
+    distances, projection = _strain_solution(landmarks, x.shape[1])
+    space = np.cosh(distances) @ projection
+    turn = orthogonal_procrustes(space, landmarks)[0]  # so that each coordinate follows one input column
+    return SpectralEmbedding(center, scale, landmarks, projection @ turn, geometry.from_space(space @ turn), 0)
+
+
+def _fit_few(x: np.ndarray, center: np.ndarray, scale: float, n_comps: int) -> SpectralEmbedding:
+    landmarks = _compress((x[: max(FEW_LANDMARKS, 4 * n_comps)] - center) * scale)
+    distances, projection = _strain_solution(landmarks, n_comps)
+    positions = _reduce_stress(geometry.from_space(np.cosh(distances) @ projection), None, distances, LANDMARK_STEPS)
+    return SpectralEmbedding(center, scale, landmarks, projection, positions, CELL_STEPS)
+
+
+def _loss(model: SpectralEmbedding, x: np.ndarray) -> float:
+    """Weigh the stress of a trial embedding against the neighbours that it keeps."""
+    z = model.apply(x)
+    true, fitted = np.sqrt(squared_distances(x, x)) * model.scale, geometry.pairwise_distance(z, z)
+    stress = np.sqrt(max(1 - np.vdot(true, fitted) ** 2 / (np.vdot(true, true) * np.vdot(fitted, fitted)), 1e-8))
+    k = min(11, len(x))
+    kept = (smallest(true, k)[:, 1:, None] == smallest(fitted, k)[:, None]).any(2).mean()
+    return np.log(stress) - NEIGHBOR_WORTH * np.log(kept + 1e-3)
+
+
+def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> SpectralEmbedding:
+    """Fit on a random sample of rows. `curvature` is for inputs scaled to an RMS radius of 1; None chooses it."""
+    x = sample[inliers(sample)]
+    center = x.mean(0)
+    radius = float(np.sqrt(x.var(0).sum()))
+    given = None if curvature is None else (abs(curvature) ** 0.5,)
+    if n_comps == x.shape[1]:
+        return _fit_full(x, center, (given or (FULL_RADIUS,))[0] / radius, radius)
+    models = run_all(lambda size: _fit_few(x, center, size / radius, n_comps), given or RADII, x)
+    if given:
+        return models[0]
+    return models[np.argmin(run_all(lambda model: _loss(model, x[-TRIAL_SIZE:] - 0), models, x))]

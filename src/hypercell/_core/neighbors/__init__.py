@@ -1,0 +1,18 @@
+"""The one neighbour search, and the graphs made from it."""
+
+from hypercell._core.cloud import Cloud
+from hypercell._core.neighbors.graph import Graph
+from hypercell._core.neighbors.search import Neighbors, find_neighbors, search
+from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, vote
+
+__all__ = [
+    "Cloud",
+    "Graph",
+    "Neighbors",
+    "entropic_graph",
+    "entropic_weights",
+    "find_neighbors",
+    "fuzzy_graph",
+    "search",
+    "vote",
+]

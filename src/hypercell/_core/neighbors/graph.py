@@ -1,0 +1,93 @@
+"""Sparse matrices in compressed rows, on either backend."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from hypercell._backend import Array, is_numpy, map_blocks, namespace, to_host
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Weighted edges, sorted by their row."""
+
+    indptr: Array
+    indices: Array
+    weights: Array
+
+    def __len__(self) -> int:
+        return self.indptr.shape[0] - 1
+
+    def __getitem__(self, rows: slice) -> Graph:
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        span = slice(int(indptr[0]), int(indptr[-1]))
+        return Graph(indptr - span.start, self.indices[span], self.weights[span])
+
+    @classmethod
+    def from_scipy(cls, matrix: sparse.csr_array) -> Graph:
+        """Take over a SciPy matrix, with the index types that the kernels are compiled for."""
+        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data)
+
+    @classmethod
+    def from_rows(cls, indices: Array, weights: Array) -> Graph:
+        """Make a directed graph with the same number of edges in each row."""
+        xp, (n, k) = namespace(indices), indices.shape
+        indptr = xp.arange(n + 1, dtype=xp.int64, device=indices.device) * k
+        return cls(indptr, xp.astype(xp.reshape(indices, (-1,)), xp.int32), xp.reshape(weights, (-1,)))
+
+    @classmethod
+    def from_edges(cls, rows: Array, columns: Array, weights: Array, shape: tuple[int, int]) -> Graph:
+        """Make a graph from a list of edges, adding up those that repeat."""
+        if is_numpy(weights):
+            return cls.from_scipy(sparse.csr_array((weights, (rows, columns)), shape))
+        import torch
+
+        keys, order = (rows.long() * shape[1] + columns).sort(stable=True)
+        keys, counts = keys.unique_consecutive(return_counts=True)
+        sums = torch.segment_reduce(weights[order, None], "sum", lengths=counts, unsafe=True)[:, 0]
+        indptr = torch.searchsorted(keys, torch.arange(shape[0] + 1, device=keys.device) * shape[1])
+        return cls(indptr, (keys % shape[1]).int(), sums)
+
+    @cached_property
+    def sources(self) -> Array:
+        """The row of each edge."""
+        xp = namespace(self.indptr)
+        rows = xp.arange(len(self), dtype=xp.int32, device=self.indptr.device)
+        return xp.repeat(rows, self.indptr[1:] - self.indptr[:-1])
+
+    def to_scipy(self, n_columns: int | None = None) -> sparse.csr_array:
+        """Bring the graph, by default a square one, to the host."""
+        indptr = to_host(self.indptr).astype(np.int32 if len(self.indices) < 2**31 else np.int64)
+        return sparse.csr_array(
+            (to_host(self.weights), to_host(self.indices), indptr), (len(self), n_columns or len(self))
+        )
+
+    def symmetrized(self) -> Graph:
+        """Average the graph with its transpose."""
+        if is_numpy(self.weights):
+            matrix = self.to_scipy() * self.weights.dtype.type(0.5)
+            return Graph.from_scipy(matrix + matrix.T)
+        xp, pair = namespace(self.weights), (self.sources, self.indices)
+        return Graph.from_edges(xp.concat(pair), xp.concat(pair[::-1]), self.weights.repeat(2) / 2, (len(self),) * 2)
+
+    def row_sums(self, values: Array) -> Array:
+        """Add up the values of each row's edges."""
+        if is_numpy(values):
+            edges = np.arange(len(values), dtype=np.int32)
+            return Graph(self.indptr, edges, np.ones(len(values), values.dtype)).to_scipy(max(len(values), 1)) @ values
+        import torch
+
+        sums = torch.segment_reduce(values.reshape(len(values), -1), "sum", offsets=self.indptr, unsafe=True)
+        return sums.reshape(len(self), *values.shape[1:])
+
+    def __matmul__(self, x: Array) -> Array:
+        def product(rows: Array) -> Array:
+            part = self[int(rows[0]) : int(rows[-1]) + 1]
+            return part.to_scipy(len(x)) @ x if is_numpy(x) else part.row_sums(x[part.indices] * part.weights[:, None])
+
+        width = x.shape[1] * (1 if is_numpy(x) else len(self.indices) // len(self) + 1)
+        return map_blocks(product, namespace(x).arange(len(self), device=x.device), width=width)

@@ -1,0 +1,77 @@
+"""The Gromov-Wasserstein objective for a fixed plan, in blocks of prototypes, and its descent in the positions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hypercell._backend import Array, map_blocks, namespace
+from hypercell._core.neighbors import Graph
+from hypercell._core.reduce.model import Model
+
+RATE = 0.03  # of the positions' spread, at first
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The objective less its constant, its gradient in the positions, and what its gradient in the plan needs."""
+
+    value: Array
+    gradient: Array
+    crowding: Array  # the price of mass at each prototype
+    attraction: Array  # the slope in B
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The objective as a function of the positions."""
+
+    model: Model
+    coarse: Graph | Array  # TᵀCT, sparse or dense
+    masses: Array
+    partners: Array | None  # the prototypes that stand for all in the sums over pairs; None for all themselves
+
+    def __call__(self, z: Array) -> Evaluation:
+        xp, model, h = namespace(z), self.model, self.masses
+        a, b = model.lift(z)
+        others, weights = (b, h) if self.partners is None else (b[self.partners], h[self.partners])
+        weights = weights / xp.sum(weights)
+        moments, size = others * weights[:, None], b.shape[1]
+
+        def against_all(rows: Array) -> Array:
+            value, slope = model.similarity(rows @ others.T)
+            first = [(value @ weights)[:, None], slope @ moments]
+            if model.loss == "kl":  # which has no use for A
+                return xp.concat(first * 2, axis=1)
+            return xp.concat([*first, (value**2 @ weights)[:, None], 2 * (value * slope) @ moments], axis=1)
+
+        sums = map_blocks(against_all, a, width=len(others))
+        if isinstance(self.coarse, Graph):
+            graph = self.coarse
+            value, slope = model.link(xp.vecdot(a[graph.sources], b[graph.indices]))
+            linked, pulled = (
+                xp.sum(graph.weights * value),
+                graph.row_sums((graph.weights * slope)[:, None] * b[graph.indices]),
+            )
+        else:
+            value, slope = model.link(a @ b.T)
+            linked, pulled = xp.sum(self.coarse * value), (self.coarse * slope) @ b
+        total, (per_z, per_a, per_b) = model.combine(h @ sums[:, 0], h @ sums[:, size + 1], linked)
+        spread = per_z * sums[:, : size + 1] + per_a * sums[:, size + 1 :]
+        return Evaluation(
+            total, model.gradient(z, 2 * (h[:, None] * spread[:, 1:] + per_b * pulled)), spread[:, 0], per_b
+        )
+
+    def descend(self, z: Array, n_steps: int, rate: float) -> Array:
+        """Take Riemannian Adam steps, and return the best positions met, so that the objective never rises."""
+        xp, found = namespace(z), self(z)
+        rate *= RATE * (1.0 if self.model.hyperbolic else float(xp.sqrt(xp.mean(z**2))))
+        best, least = z, found.value
+        velocity, energy = 0 * found.gradient, 0 * found.gradient[:, :1]
+        for step in range(1, n_steps + 1):
+            velocity = 0.8 * velocity + 0.2 * found.gradient
+            energy = 0.95 * energy + 0.05 * xp.vecdot(found.gradient, found.gradient)[:, None]
+            scale = rate * (1 - step / (n_steps + 1)) * (1 - 0.95**step) ** 0.5 / (1 - 0.8**step)
+            z = self.model.descend(z, -scale * velocity / xp.sqrt(energy + 1e-300))
+            found = self(z)
+            best, least = xp.where(found.value < least, z, best), xp.where(found.value < least, found.value, least)
+        return best

@@ -1,0 +1,188 @@
+"""The plan between cells and prototypes, hard or soft, and its descent for fixed positions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from hypercell._backend import Array, at_least, blocks, map_blocks, namespace, run_all, segment_argmin, segment_sum
+from hypercell._backend import softmax
+from hypercell._core.neighbors import Graph
+from hypercell._core.reduce.affinities import LowRank, Sparse
+from hypercell._core.reduce.model import Model
+from hypercell._core.reduce.objective import Evaluation, Objective
+from hypercell._core.reduce.sizes import Bounds, admit
+
+HALVINGS = 8  # of a step, before the plan counts as settled
+SOFT_START = 0.05  # of each cell's mass is spread over all prototypes
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that stays fixed while the plan and the positions change."""
+
+    affinity: Sparse | LowRank
+    model: Model
+    n_prototypes: int
+    bounds: Bounds
+    local: bool = False  # a cell considers only its neighbours' prototypes
+    groups: tuple[Array, Array] | None = None  # of cells and of prototypes, which have to agree
+    partners: Array | None = None
+
+
+@dataclass(frozen=True)
+class HardPlan:
+    """Each cell belongs to one prototype."""
+
+    problem: Problem
+    assignment: Array
+
+    @cached_property
+    def _links(self) -> list[tuple[slice, Graph]]:
+        """Each cell's affinity to the prototypes of its neighbours, in blocks of cells."""
+        graph, m = self.problem.affinity.graph, self.problem.n_prototypes
+
+        def link(rows: slice) -> tuple[slice, Graph]:
+            part, xp = graph[rows], namespace(graph.weights)
+            own = xp.arange(
+                len(part), dtype=xp.int32, device=part.indices.device
+            )  # an empty link, so staying is an option
+            columns = xp.concat([self.assignment[part.indices], self.assignment[rows]])
+            weights = xp.astype(xp.concat([part.weights, xp.zeros_like(own, dtype=part.weights.dtype)]), xp.float64)
+            return rows, Graph.from_edges(xp.concat([part.sources, own]), columns, weights, (len(part), m))
+
+        return run_all(link, blocks(self.assignment, 16), self.assignment)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The objective as a function of the positions."""
+        problem, xp, m = self.problem, namespace(self.assignment), self.problem.n_prototypes
+        masses = segment_sum(xp.ones_like(self.assignment, dtype=xp.float64), self.assignment, m) / len(self.assignment)
+        if isinstance(problem.affinity, LowRank):
+            pooled = problem.affinity.pooled(self.assignment, m)
+            return Objective(problem.model, pooled @ pooled.T, masses, None)
+        edges = [(self.assignment[rows][part.sources], part.indices, part.weights) for rows, part in self._links]
+        rows, columns, weights = (xp.concat(part) for part in zip(*edges, strict=True))
+        coarse = Graph.from_edges(rows, columns, weights / xp.sum(weights), (m, m))
+        return Objective(problem.model, coarse, masses, problem.partners)
+
+    def centrality(self) -> Array:
+        """Measure each cell's affinity to its own prototype."""
+        affinity, xp = self.problem.affinity, namespace(self.assignment)
+        if isinstance(affinity, LowRank):
+            return xp.vecdot(
+                affinity.factor, affinity.pooled(self.assignment, self.problem.n_prototypes)[self.assignment]
+            )
+        return xp.concat(
+            [part.weights[part.indices == self.assignment[rows][part.sources]] for rows, part in self._links]
+        )
+
+    def _local_wishes(self, z: Array, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
+        xp, (a, b) = namespace(z), self.problem.model.lift(z)
+        counts = (part.indptr[1:] - part.indptr[:-1])[part.sources]
+        starts = xp.cumulative_sum(counts, include_initial=True)  # each link as an option, against each of its row
+        option = xp.repeat(xp.arange(len(counts), device=z.device), counts)
+        other = xp.arange(len(option), device=z.device) + (part.indptr[part.sources] - starts[:-1])[option]
+        links = self.problem.model.link(xp.vecdot(a[part.indices[option]], b[part.indices[other]]))[0]
+        cost = found.crowding[part.indices] + found.attraction * Graph(starts, other, links).row_sums(
+            links * part.weights[other]
+        )
+        if groups := self.problem.groups:
+            cost = xp.where(groups[0][rows][part.sources] == groups[1][part.indices], cost, xp.inf)
+        best = segment_argmin(cost, part.sources, len(part))
+        return part.indices[best], cost[part.indices == self.assignment[rows][part.sources]] - cost[best]
+
+    def _wishes(self, z: Array, found: Evaluation) -> tuple[Array, Array]:
+        """Solve the linearised problem: each cell's cheapest prototype, and what moving there would gain."""
+        problem, xp = self.problem, namespace(z)
+        if problem.local:
+            parts = run_all(lambda block: self._local_wishes(z, found, *block), self._links, z)
+        else:
+            a, b = problem.model.lift(z)
+            links = problem.model.link(a @ b.T)[0]
+            if isinstance(problem.affinity, LowRank):
+                links = problem.affinity.pooled(self.assignment, problem.n_prototypes).T @ links
+                factors = [(rows, problem.affinity.factor[rows]) for rows in blocks(self.assignment, len(z))]
+            else:
+                factors = self._links
+
+            def choose(block: tuple[slice, Graph | Array]) -> tuple[Array, Array]:
+                rows, factor = block
+                cost = _forbid(found.crowding + found.attraction * (factor @ links), problem, rows)
+                own = cost[xp.arange(len(cost), device=z.device), self.assignment[rows]]
+                return xp.argmin(cost, axis=1), own - xp.min(cost, axis=1)
+
+            parts = run_all(choose, factors, z)
+        wanted, gain = (xp.concat(part) for part in zip(*parts, strict=True))
+        return xp.astype(wanted, self.assignment.dtype), gain
+
+    def improved(self, z: Array) -> HardPlan | None:
+        """Take a conditional gradient step. The line search halves the number of cells that move."""
+        found = self.objective(z)
+        wanted, gain = self._wishes(z, found)
+        cells = admit(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
+        for halving in range(min(HALVINGS, len(cells).bit_length())):
+            moving, assignment = cells[: len(cells) >> halving], namespace(z).asarray(self.assignment, copy=True)
+            assignment[moving] = wanted[moving]
+            if (trial := HardPlan(self.problem, assignment)).objective(z).value < found.value:
+                return trial
+        return None
+
+
+def _forbid(cost: Array, problem: Problem, rows: slice) -> Array:
+    if problem.groups is None:
+        return cost
+    xp = namespace(cost)
+    return xp.where(problem.groups[0][rows, None] == problem.groups[1], cost, xp.inf)
+
+
+@dataclass(frozen=True)
+class SoftPlan:
+    """Each cell spreads over the prototypes, by the softmax of its row of `logits`."""
+
+    problem: Problem
+    logits: Array
+    rate: float = 1.0
+
+    @classmethod
+    def near(cls, hard: HardPlan) -> SoftPlan:
+        """Blur a hard plan."""
+        xp, m = namespace(hard.assignment), hard.problem.n_prototypes
+        own = xp.astype(hard.assignment[:, None] == xp.arange(m, device=hard.assignment.device), xp.float64)
+        return cls(hard.problem, -_forbid(-xp.log(own * (1 - SOFT_START) + SOFT_START / m), hard.problem, slice(None)))
+
+    @cached_property
+    def shares(self) -> Array:
+        """The plan, with rows that sum to 1."""
+        return softmax(self.logits) * namespace(self.logits).isfinite(self.logits)
+
+    @cached_property
+    def _product(self) -> Array:
+        return self.problem.affinity.times(self.shares)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The objective as a function of the positions."""
+        n, masses = len(self.shares), namespace(self.shares).mean(self.shares, axis=0)
+        return Objective(self.problem.model, self.shares.T @ self._product / n, masses, None)
+
+    def improved(self, z: Array) -> SoftPlan | None:
+        """Take a mirror descent step, as long as it can be while still lowering the objective."""
+        xp, found, (a, b) = namespace(z), self.objective(z), self.problem.model.lift(z)
+        cost = found.crowding + found.attraction * (self._product @ self.problem.model.link(a @ b.T)[0])
+        cost = cost / at_least(xp.mean(xp.std(cost, axis=1)), 1e-300)
+        for halving in range(HALVINGS):
+            rate = self.rate * 2 / 2**halving
+            if (trial := replace(self, logits=self.logits - rate * cost, rate=min(rate, 8))).objective(
+                z
+            ).value < found.value:
+                return trial
+        return None
+
+    def hardened(self, start: HardPlan) -> HardPlan:
+        """Move the cells of `start` to their heaviest prototypes, as far as the size bounds allow."""
+        xp, assignment = namespace(self.logits), namespace(self.logits).asarray(start.assignment, copy=True)
+        wanted, gain = xp.argmax(self.shares, axis=1), xp.max(self.shares, axis=1)
+        while len(cells := admit(assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)):
+            assignment[cells] = wanted[cells]
+        return HardPlan(self.problem, assignment)

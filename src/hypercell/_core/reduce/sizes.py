@@ -1,0 +1,87 @@
+"""Keeping prototypes within their size bounds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hypercell._backend import Array, argsort, namespace, segment_sum
+from hypercell._core.sampling import group_centers, split_by
+
+Bounds = tuple[int, int]
+
+
+def default_bounds(n_cells: int, n_prototypes: int) -> Bounds:
+    """Allow an eighth of the mean size, which leaves room for rare types, up to four times it."""
+    return max(n_cells // n_prototypes // 8, 1), -(-4 * n_cells // n_prototypes)
+
+
+def allot(sizes: np.ndarray, most: np.ndarray, n_prototypes: int, bounds: Bounds) -> np.ndarray:
+    """Share the prototypes among groups of these sizes, in proportion. A group gets at least one, and at most `most`."""
+    least, most = -(-sizes // bounds[1]), np.minimum(np.maximum(sizes // bounds[0], 1), most)
+    if (least > most).any() or not least.sum() <= n_prototypes <= most.sum():
+        raise ValueError(
+            f"{sizes.sum()} cells in {len(sizes)} group(s) cannot make {n_prototypes} prototypes of {bounds[0]} to "
+            f"{bounds[1]} cells, each with a distinct cell"
+            + ("" if (least > most).any() else f": {least.sum()} to {most.sum()} are possible")
+            + ". Change `n_prototypes` or `size_range`."
+        )
+    counts = np.clip(sizes * n_prototypes // sizes.sum(), least, most)
+    while counts.sum() < n_prototypes:
+        counts[np.where(counts < most, sizes / counts, 0).argmax()] += 1
+    while counts.sum() > n_prototypes:
+        counts[np.where(counts > least, sizes / counts, np.inf).argmin()] -= 1
+    return counts
+
+
+def _bisect(x: np.ndarray, rows: np.ndarray, n_parts: int, bounds: Bounds) -> list[np.ndarray]:
+    """Cut `rows` across their long axis, again and again, only where both sides can still meet the bounds."""
+    if n_parts == 1:
+        return [rows]
+    centered, n, left = x[rows] - x[rows].mean(0), len(rows), n_parts // 2
+    along = centered @ centered[np.vecdot(centered, centered).argmax()]
+    for _ in range(3):
+        along = centered @ (along @ centered / (along @ along + 1e-30))
+    order = np.argsort(along, kind="stable")
+    right = n_parts - left
+    cuts = np.arange(max(left * bounds[0], n - right * bounds[1]), min(left * bounds[1], n - right * bounds[0]) + 1)
+    cut = cuts[(np.cumsum(along[order])[cuts - 1] ** 2 / cuts / (n - cuts)).argmax()]  # the most variance between
+    return _bisect(x, rows[order[:cut]], left, bounds) + _bisect(x, rows[order[cut:]], right, bounds)
+
+
+def repair(x: np.ndarray, assignment: np.ndarray, n_prototypes: int, bounds: Bounds) -> np.ndarray:
+    """Pool each prototype that is out of bounds with just enough of its nearest, and cut the pool anew."""
+    members, assignment = split_by(assignment, n_prototypes), assignment.copy()
+    centers, sizes = group_centers(x, assignment, n_prototypes)
+    norms, pooled = np.vecdot(centers, centers), np.arange(1, n_prototypes + 1)
+    for k in np.flatnonzero((sizes < bounds[0]) | (sizes > bounds[1])):
+        if bounds[0] <= sizes[k] <= bounds[1]:
+            continue
+        gaps = norms - 2 * (centers @ centers[k])
+        gaps[k] = -np.inf
+        nearest = np.argsort(gaps)
+        totals = np.cumsum(sizes[nearest], dtype=float)
+        pool = nearest[: np.argmax((totals >= pooled * bounds[0]) & (totals <= pooled * bounds[1])) + 1]
+        for j, rows in zip(
+            pool, _bisect(x, np.concatenate([members[j] for j in pool]), len(pool), bounds), strict=True
+        ):
+            members[j], assignment[rows], sizes[j], centers[j] = rows, j, len(rows), x[rows].mean(0)
+            norms[j] = centers[j] @ centers[j]
+    return assignment
+
+
+def _turn(group: Array) -> Array:
+    """Count, for each entry, the earlier ones of its group."""
+    xp, order = namespace(group), argsort(group)
+    turn = xp.empty_like(order)
+    turn[order] = xp.arange(len(order), device=order.device) - xp.searchsorted(group[order], group[order])
+    return turn
+
+
+def admit(assignment: Array, wanted: Array, gain: Array, n_prototypes: int, bounds: Bounds) -> Array:
+    """List the cells that may move to the prototype they want, best first. Any number of them keeps the bounds."""
+    xp = namespace(assignment)
+    sizes = segment_sum(xp.ones_like(assignment), assignment, n_prototypes)
+    (cells,) = xp.nonzero((gain > 0) & (wanted != assignment))
+    cells = cells[argsort(-gain[cells])]
+    cells = cells[_turn(wanted[cells]) < bounds[1] - sizes[wanted[cells]]]
+    return cells[_turn(assignment[cells]) < sizes[assignment[cells]] - bounds[0]]

@@ -1,0 +1,148 @@
+"""The partition that the solver starts from: Ward's merging, along the graph, of denoised coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hypercell._backend import Array, argsort, at_least, like, map_blocks, namespace, segment_argmin, segment_sum
+from hypercell._backend import softmax, to_host
+from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
+from hypercell._core.reduce.sizes import Bounds, admit, repair
+from hypercell._core.sampling import group_centers
+
+SMOOTHING_NEIGHBORS, SMOOTHING_STEPS = 15, 4
+CONTRAST = (
+    7.0  # weights fall with distance relative to the fourth neighbour's: broad in noise, sharp on a clean manifold
+)
+OWN_SHARE = 0.1  # of a cell's own coordinates, restored at each step
+LINKS = 5  # nearest neighbours along which cells merge and move
+POOLING_SIZE = 40  # for prototypes this large on average, cells are first pooled at random, a few together
+SIZE_POWER, SPARSITY_POWER = 1.3, 0.3  # both tilt Ward's cost towards keeping small and sparse groups apart
+MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round
+UNLINKED_PRICE = 4.0  # for merging clusters that the graph does not join
+POLISHING_STEPS = 3
+
+
+def smoothing_graph(near: Neighbors) -> Graph:
+    """Weigh neighbours for denoising."""
+    near = near.nearest(SMOOTHING_NEIGHBORS)
+    squares = near.distances**2
+    scale = at_least(squares[:, min(3, squares.shape[1] - 1), None], 1e-30)
+    return Graph.from_rows(near.indices, softmax((squares[:, :1] - squares) / (scale / CONTRAST))).symmetrized()
+
+
+def _denoise(x: Array, graph: Graph) -> Array:
+    degree = graph.row_sums(graph.weights)[:, None]
+    share = (1 - OWN_SHARE) / at_least(degree, 1e-30)
+    smooth, own = x, x * (1 - share * degree)
+    for _ in range(SMOOTHING_STEPS):
+        smooth = graph @ smooth
+        smooth *= share
+        smooth += own
+    return smooth
+
+
+def _distinct_pairs(a: Array, b: Array, n: int) -> tuple[Array, Array]:
+    xp = namespace(a)
+    a, b = xp.astype(a, xp.int64, copy=False), xp.astype(b, xp.int64, copy=False)
+    keys = xp.sort((xp.minimum(a, b) * n + xp.maximum(a, b))[a != b], stable=False)
+    keys = xp.concat([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
+    return keys // n, keys % n
+
+
+def _renumber(label: Array) -> tuple[Array, int]:
+    xp = namespace(label)
+    used = xp.zeros_like(label)
+    used[label] = 1
+    return (xp.cumulative_sum(used) - 1)[label], int(xp.sum(used))
+
+
+def _merge_round(totals: Array, pairs: tuple[Array, Array], prices: Array, n_prototypes: int, most: int) -> Array:
+    """Join the cheapest clusters that choose each other. `totals` sums coordinates, then sparsity, then ones."""
+    xp, k, sizes = namespace(totals), totals.shape[0], totals[:, -1]
+    means = totals / sizes[:, None]
+
+    def ward(a: Array, b: Array) -> Array:
+        gap, together = means[a, :-2] - means[b, :-2], sizes[a] + sizes[b]
+        cost = (xp.vecdot(gap, gap) + 1e-12) * (sizes[a] * sizes[b] / together) ** SIZE_POWER
+        cost = cost * (means[a, -2] + means[b, -2]) ** SPARSITY_POWER
+        return xp.where(together > most, cost * 1e6, cost)
+
+    cost = map_blocks(ward, *pairs, width=totals.shape[1]) * prices
+    edges = xp.arange(len(cost), device=cost.device)
+    choice = (
+        segment_argmin(xp.reshape(xp.stack([cost, cost], axis=1), (-1,)), xp.reshape(xp.stack(pairs, axis=1), (-1,)), k)
+        // 2
+    )
+    best = xp.sort(cost[choice[choice < len(cost)]], stable=False)
+    (mutual,) = xp.nonzero(
+        (choice[pairs[0]] == edges) & (choice[pairs[1]] == edges) & (cost <= best[int(MERGING_SHARE * len(best))])
+    )
+    mutual = mutual[argsort(cost[mutual])[: (k - n_prototypes + 2) // 3]]  # ever fewer, so the last merges are in order
+    label = xp.arange(k, device=cost.device)
+    label[pairs[1][mutual]] = pairs[0][mutual]
+    return label
+
+
+def _agglomerate(
+    x: Array, links: Array, sparsity: Array, n_prototypes: int, most: int, rng: np.random.Generator
+) -> Array:
+    xp, n = namespace(x), x.shape[0]
+    cells = xp.arange(n, device=x.device)
+    totals = xp.concat([x, sparsity[:, None], xp.ones_like(x[:, :1])], axis=1)
+    assignment, pairs = cells, (xp.repeat(cells, links.shape[1]), xp.reshape(links, (-1,)))
+    label, k = cells, n
+    if n >= POOLING_SIZE * n_prototypes:
+        nearby = xp.concat([cells[:, None], links[:, :PL]], axis=1)
+        pooled = _renumber(nearby[cells, xp.argmin(like(rng.permutation(n), x)[nearby], axis=1)])
+        label, k = pooled if pooled[1] >= 2 * n_prototypes else (label, k)
+    while k > n_prototypes:
+        assignment, totals = label[assignment], segment_sum(totals, label, k)
+        offered = pairs = _distinct_pairs(label[pairs[0]], label[pairs[1]], k)
+        prices = xp.ones(len(pairs[0]), dtype=x.dtype, device=x.device)
+        degree = segment_sum(xp.concat([prices, prices]), xp.concat(pairs), k)
+        (alone,) = xp.nonzero(degree == 0)
+        if len(alone):  # whole parts of the graph: they may join the nearest cluster
+            centers = Cloud(totals[:, :-2] / totals[:, -1:], hyperbolic=False)
+            two = xp.astype(search(centers, centers[alone], 2, recall=1).indices, xp.int64)
+            nearest = xp.where(two[:, 0] == alone, two[:, 1], two[:, 0])
+            offered = xp.concat([pairs[0], alone]), xp.concat([pairs[1], nearest])
+            prices = xp.concat([prices, degree[alone] + UNLINKED_PRICE])
+        label, k = _renumber(_merge_round(totals, offered, prices, n_prototypes, most))
+    return label[assignment]
+
+
+PL = 5
+
+
+def _polish(x: Array, links: Array, assignment: Array, n_prototypes: int, bounds: Bounds) -> Array:
+    """Take k-means steps in which a cell considers only its neighbours' prototypes."""
+    xp = namespace(x)
+    for _ in range(POLISHING_STEPS):
+        centers = group_centers(x, assignment, n_prototypes)[0]
+        options = xp.concat([assignment[:, None], assignment[links]], axis=1)
+
+        def costs(rows: Array, options: Array, centers: Array = centers) -> Array:
+            gaps = centers[options] - rows[:, None]
+            return xp.vecdot(gaps, gaps)
+
+        cost = map_blocks(costs, x, options, width=x.shape[1] * options.shape[1])
+        wanted = options[xp.arange(len(options), device=x.device), xp.argmin(cost, axis=1)]
+        cells = admit(assignment, wanted, cost[:, 0] - xp.min(cost, axis=1), n_prototypes, bounds)
+        assignment[cells] = wanted[cells]
+    return assignment
+
+
+def start_partition(
+    x: Array, graph: Graph, links: Array, n_prototypes: int, bounds: Bounds, rng: np.random.Generator
+) -> Array:
+    """Cut the rows of `x` into exactly `n_prototypes` within `bounds`. `links` lists each row's closest in `graph`."""
+    xp, links = namespace(x), namespace(x).astype(links[:, :LINKS], namespace(x).int64)
+    gaps = x - x[links[:, -1]]
+    sparsity = xp.vecdot(gaps, gaps)
+    del gaps
+    unit = float(at_least(xp.mean(sparsity), 1e-30))
+    x = _denoise(x / unit**0.5, graph)
+    assignment = _agglomerate(x, links, sparsity / unit + 1e-3, n_prototypes, bounds[1], rng)
+    assignment = like(repair(to_host(x), to_host(assignment), n_prototypes, bounds), x)
+    return _polish(x, links, assignment, n_prototypes, bounds)
