@@ -10,7 +10,7 @@ import array_api_compat
 import numpy as np
 from scipy import sparse
 
-from hypercell._settings import settings
+from hypercell._settings import Settings, settings
 
 Array: TypeAlias = Any  # a NumPy array or a torch tensor
 Model = TypeVar("Model")
@@ -53,9 +53,9 @@ def _tensor(x: np.ndarray, device: Any) -> Array:
     return torch.from_numpy(np.require(x, requirements="CW")).to(device)
 
 
-def to_device(x: np.ndarray) -> Array:
-    """Hand a host array to the backend in force."""
-    return x if settings.backend == "numpy" else _tensor(x, torch_device(settings.device))
+def to_device(x: np.ndarray, using: Settings = settings) -> Array:
+    """Hand a host array to the backend."""
+    return x if using.backend == "numpy" else _tensor(x, torch_device(using.device))
 
 
 def to_host(x: Array) -> np.ndarray:
@@ -68,12 +68,12 @@ def like(x: np.ndarray, other: Array) -> Array:
     return x if is_numpy(other) else _tensor(x, other.device)
 
 
-def on_device(model: Model) -> Model:
-    """Copy a dataclass, with its numeric arrays handed to the backend in force."""
+def on_device(model: Model, using: Settings = settings) -> Model:
+    """Copy a dataclass, with its numeric arrays handed to the backend."""
     if isinstance(model, np.ndarray) and model.dtype.kind in "fiub":
-        return to_device(model)
+        return to_device(model, using)
     if dataclasses.is_dataclass(model) and not isinstance(model, type):
-        return dataclasses.replace(model, **{name: on_device(value) for name, value in vars(model).items()})
+        return dataclasses.replace(model, **{name: on_device(value, using) for name, value in vars(model).items()})
     return model
 
 

@@ -12,9 +12,7 @@ OUTLIER = 6.0  # rows beyond this many typical radii do not shape a fit
 def content_key(x: np.ndarray) -> np.ndarray:
     """Give each row a number whose order does not change when rows are shuffled or all values scaled or shifted."""
     direction = np.random.default_rng(0).normal(size=x.shape[1])
-    return map_blocks(
-        lambda rows: np.einsum("ij,j->i", np.ascontiguousarray(rows, float), direction), x, width=x.shape[1]
-    )
+    return np.einsum("ij,j->i", np.ascontiguousarray(x, float), direction)
 
 
 def draw(key: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

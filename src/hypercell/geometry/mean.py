@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from hypercell._backend import Array, at_least, namespace, segment_sum
-from hypercell.geometry.lorentz import distance, inner, normalize, pairwise_cosh
+from hypercell._backend import Array, at_least, like, namespace, segment_sum
+from hypercell.geometry.lorentz import distance, inner, normalize, origin, pairwise_cosh, translate
 
 MAX_STEPS = 200
 TOLERANCE = 1e-11  # a step this short ends the iteration
@@ -67,3 +67,8 @@ def dispersion(x: Array) -> Array:
     0.1201
     """
     return namespace(x).mean(distance(frechet_mean(x), x) ** 2)
+
+
+def centered(x: Array, about: Array) -> Array:
+    """Translate the rows of `x`, so that the Fréchet mean of the rows of `about` is at the origin."""
+    return translate(frechet_mean(about), like(origin(x.shape[1] - 1), x), x)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
 from hypercell import geometry
-from hypercell._backend import Array, at_least, at_most, map_blocks, namespace, run_all, smallest
+from hypercell._backend import Array, at_least, map_blocks, namespace, run_all, smallest
 from hypercell._core.sampling import inliers, squared_distances
-from hypercell.geometry.lorentz import normalize, pairwise_cosh
+from hypercell.geometry.lorentz import pairwise_cosh
 
 SAMPLE_SIZE = 2000  # cells that the fit looks at
 FULL_LANDMARKS = 64  # with all dimensions kept the map is nearly linear, and more change nothing
@@ -21,8 +21,8 @@ TRIAL_SIZE = 1000  # cells on which they are compared
 NEIGHBOR_WORTH = 2.0  # in that comparison, 1% of neighbours is worth 2% of stress
 MAX_REACH = 5.0  # inputs are compressed past this scaled radius, and never get beyond 1.5 times it
 LANDMARK_STEPS, CELL_STEPS = 60, 15
-MOMENTUM = 0.7
-LOCALITY = 1.0
+INVERSION_STEPS = 8  # each gains a digit
+MOMENTUM = 0.7  # of those steps against stress; more overshoots within so few
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,20 @@ class SpectralEmbedding:
         z = geometry.from_space(xp.cosh(targets) @ self.projection)
         return _reduce_stress(z, self.positions, targets, self.n_steps) if self.n_steps else z
 
+    def invert(self, z: Array) -> Array:
+        """Find the input rows that are embedded at `z`. Needs all dimensions."""
+        xp, goal = namespace(z), _unbend(z)
+        scaled = goal
+        for _ in range(INVERSION_STEPS):  # a fixed-point iteration: in the input's axes the map is nearly the identity
+            reached = xp.cosh(xp.sqrt(squared_distances(scaled, self.landmarks))) @ self.projection
+            scaled = scaled + goal - _unbend(geometry.from_space(reached))
+        return scaled / self.scale + self.center
+
     def displace(self, x: Array, before: Array, after: Array) -> Array:
         """Move input rows `x` as their embedding moved from `before` to `after`. Needs all dimensions."""
         xp = namespace(x)
-        scaled = goal = _compress((x - self.center) * self.scale)
-        for _ in range(8):  # a fixed-point iteration: in the input's axes the map is close to the identity
-            reached = geometry.from_space(xp.cosh(xp.sqrt(squared_distances(goal, self.landmarks))) @ self.projection)
-            goal = goal + _unbend(after) - _unbend(reached)
-        moved = xp.any(before != after, axis=1)[:, None]
-        return xp.where(moved, x + (goal - scaled) / self.scale, x)
+        start = _compress((x - self.center) * self.scale) / self.scale + self.center
+        return xp.where(xp.any(before != after, axis=1)[:, None], x + self.invert(after) - start, x)
 
 
 def _unbend(z: Array) -> Array:
@@ -71,7 +76,7 @@ def _compress(x: Array) -> Array:
 def _reduce_stress(z: Array, anchors: Array | None, targets: Array, n_steps: int) -> Array:
     """Move `z` so that its distances to the anchors, by default to itself, approach `targets`."""
     xp = namespace(z)
-    weights = (targets + 0.2 * xp.mean(targets, axis=1, keepdims=True)) ** -LOCALITY
+    weights = 1 / (targets + 0.2 * xp.mean(targets, axis=1, keepdims=True))  # as Sammon's, to favour near landmarks
     weights = weights / xp.sum(weights, axis=1, keepdims=True)
     velocity = xp.zeros_like(z[:, 1:])
     for _ in range(n_steps):
@@ -132,4 +137,4 @@ def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> S
     models = run_all(lambda size: _fit_few(x, center, size / radius, n_comps), given or RADII, x)
     if given:
         return models[0]
-    return models[np.argmin(run_all(lambda model: _loss(model, x[-TRIAL_SIZE:] - 0), models, x))]
+    return models[np.argmin(run_all(lambda model: _loss(model, x[-TRIAL_SIZE:]), models, x))]

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from hypercell import geometry
-from hypercell._backend import Array, like, map_blocks, namespace, run_all, to_host
+from hypercell._backend import Array, like, map_blocks, namespace, to_host
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, entropic_weights, find_neighbors, search

@@ -2,10 +2,11 @@
 
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors.graph import Graph
-from hypercell._core.neighbors.search import Neighbors, find_neighbors, search
+from hypercell._core.neighbors.search import MAX_NEIGHBORS, Neighbors, find_neighbors, search
 from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, vote
 
 __all__ = [
+    "MAX_NEIGHBORS",
     "Cloud",
     "Graph",
     "Neighbors",

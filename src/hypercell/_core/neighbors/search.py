@@ -6,19 +6,29 @@ serves both geometries, and it has no cancellation at high curvature.
 
 from __future__ import annotations
 
-import zlib
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from hypercell import geometry
-from hypercell._backend import Array, argsort, at_least, blocks, is_numpy, like, map_blocks, namespace, run_all
-from hypercell._backend import smallest, to_device, to_host
+from hypercell._backend import (
+    Array,
+    argsort,
+    at_least,
+    blocks,
+    is_numpy,
+    like,
+    map_blocks,
+    namespace,
+    run_all,
+    smallest,
+    to_host,
+)
 from hypercell._core.cloud import Cloud
-from hypercell._core.sampling import group_centers, lloyd, nearest_center
-from hypercell.geometry.lorentz import chord_to_distance, normalize
+from hypercell._core.sampling import lloyd, nearest_center
+from hypercell.geometry.lorentz import chord_to_distance
 
+MAX_NEIGHBORS = 500  # the lists are kept sorted by insertion, which is slow past this
 EXACT_CELLS = 10_000  # up to this many, comparing with all is as quick as an index
 LIST_SIZE = 400  # cells a list: large enough for fast products, small enough to skip most cells
 TRAINING_ROWS = 24  # for each list's centre

@@ -1,7 +1,8 @@
-"""Distributional reduction (Van Assel et al. 2024): prototypes and their positions, by semi-relaxed Gromov-Wasserstein."""
+"""Distributional reduction (Van Assel et al. 2024): prototypes and their positions, by Gromov-Wasserstein."""
 
-from hypercell._core.reduce.affinities import AFFINITIES, LowRank, Sparse, make_affinity
-from hypercell._core.reduce.model import KERNELS, Model
-from hypercell._core.reduce.solver import Reduction, reduce
+from hypercell._core.reduce.affinities import AFFINITIES, SPECTRAL
+from hypercell._core.reduce.model import KERNELS, Model, grid
+from hypercell._core.reduce.sizes import allot, default_bounds
+from hypercell._core.reduce.solver import reduce
 
-__all__ = ["AFFINITIES", "KERNELS", "LowRank", "Model", "Reduction", "Sparse", "make_affinity", "reduce"]
+__all__ = ["AFFINITIES", "KERNELS", "SPECTRAL", "Model", "allot", "default_bounds", "grid", "reduce"]

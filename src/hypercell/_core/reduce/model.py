@@ -8,12 +8,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from hypercell import geometry
 from hypercell._backend import Array, at_least, namespace
 from hypercell._core.layout.formulas import similarity
 
 KERNELS = ("student", "gaussian", "inner_product")
 WIDTH = 0.3  # of the kernel in the hyperbolic plane; flat positions set their own scale
+
+
+def grid(n_rows: int, n_columns: int) -> np.ndarray:
+    """List a grid's points, a kernel's width apart, row by row from the top left."""
+    rows, columns = np.divmod(np.arange(n_rows * n_columns), n_columns)
+    return np.stack([columns - (n_columns - 1) / 2, (n_rows - 1) / 2 - rows], axis=1)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hypercell._backend import Array, at_least, blocks, map_blocks, namespace, run_all, segment_argmin, segment_sum
-from hypercell._backend import softmax
+from hypercell._backend import (
+    Array,
+    at_least,
+    blocks,
+    namespace,
+    run_all,
+    segment_argmin,
+    segment_sum,
+    softmax,
+)
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.affinities import LowRank, Sparse
 from hypercell._core.reduce.model import Model

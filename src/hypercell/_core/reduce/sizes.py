@@ -10,9 +10,11 @@ from hypercell._core.sampling import group_centers, split_by
 Bounds = tuple[int, int]
 
 
-def default_bounds(n_cells: int, n_prototypes: int) -> Bounds:
-    """Allow an eighth of the mean size, which leaves room for rare types, up to four times it."""
-    return max(n_cells // n_prototypes // 8, 1), -(-4 * n_cells // n_prototypes)
+def default_bounds(sizes: np.ndarray, counts: np.ndarray) -> Bounds:
+    """Allow an eighth of the mean size, for rare types, up to four times it; and whatever some group's mean needs."""
+    mean = sizes.sum() / counts.sum()
+    least = min(mean / 8, np.min(sizes / counts, where=counts > 1, initial=np.inf))
+    return max(int(least), 1), int(np.ceil(max(4 * mean, (sizes / counts).max())))
 
 
 def allot(sizes: np.ndarray, most: np.ndarray, n_prototypes: int, bounds: Bounds) -> np.ndarray:

@@ -11,7 +11,7 @@ from hypercell import geometry
 from hypercell._backend import Array, like, namespace, progress, require_memory, segment_argmin, to_host
 from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, find_neighbors
-from hypercell._core.reduce.affinities import LowRank, Sparse, make_affinity
+from hypercell._core.reduce.affinities import Sparse, make_affinity
 from hypercell._core.reduce.model import WIDTH, Model
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds

@@ -2,39 +2,57 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from hypercell._backend import Array, argsort, at_least, like, map_blocks, namespace, segment_argmin, segment_sum
-from hypercell._backend import softmax, to_host
+from hypercell._backend import (
+    Array,
+    argsort,
+    at_least,
+    like,
+    map_blocks,
+    namespace,
+    segment_argmin,
+    segment_sum,
+    softmax,
+    to_host,
+)
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
 from hypercell._core.reduce.sizes import Bounds, admit, repair
 from hypercell._core.sampling import group_centers
 
 SMOOTHING_NEIGHBORS, SMOOTHING_STEPS = 15, 4
-CONTRAST = (
-    7.0  # weights fall with distance relative to the fourth neighbour's: broad in noise, sharp on a clean manifold
-)
+CONTRAST = 7.0  # weights fall with distance relative to a near neighbour's: broad in noise, sharp on a clean manifold
+SCALE_NEIGHBOR = 2  # that neighbour, counted from 0
+WHITENING = 0.7  # the power by which directions are discounted for their noise; 1 would whiten it
+NOISE_CELLS = 20_000  # from which that noise is estimated
 OWN_SHARE = 0.1  # of a cell's own coordinates, restored at each step
-LINKS = 5  # nearest neighbours along which cells merge and move
+LINKS = 4  # nearest neighbours along which cells merge and move
 POOLING_SIZE = 40  # for prototypes this large on average, cells are first pooled at random, a few together
-SIZE_POWER, SPARSITY_POWER = 1.3, 0.3  # both tilt Ward's cost towards keeping small and sparse groups apart
+SIZE_POWER, SPARSITY_POWER = 1.5, 0.3  # both tilt Ward's cost towards keeping small and sparse groups apart
 MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round
 UNLINKED_PRICE = 4.0  # for merging clusters that the graph does not join
-POLISHING_STEPS = 3
+POLISHING_STEPS = 1
 
 
 def smoothing_graph(near: Neighbors) -> Graph:
     """Weigh neighbours for denoising."""
     near = near.nearest(SMOOTHING_NEIGHBORS)
     squares = near.distances**2
-    scale = at_least(squares[:, min(3, squares.shape[1] - 1), None], 1e-30)
-    return Graph.from_rows(near.indices, softmax((squares[:, :1] - squares) / (scale / CONTRAST))).symmetrized()
+    scale = at_least(squares[:, min(SCALE_NEIGHBOR, squares.shape[1] - 1), None], 1e-30)
+    roots = Graph.from_rows(near.indices, softmax((squares[:, :1] - squares) / (scale / CONTRAST)) ** 0.5).symmetrized()
+    return replace(roots, weights=roots.weights**2)  # averaging roots favours mutual neighbours
 
 
 def _denoise(x: Array, graph: Graph) -> Array:
     degree = graph.row_sums(graph.weights)[:, None]
     share = (1 - OWN_SHARE) / at_least(degree, 1e-30)
-    smooth, own = x, x * (1 - share * degree)
+    some = slice(0, min(len(x), NOISE_CELLS))
+    noise = to_host(x[some] - graph[some] @ x / at_least(degree[some], 1e-30)).astype(float)
+    values, axes = np.linalg.eigh(noise.T @ noise)
+    smooth = x @ like((axes * (values / (values.mean() + 1e-300) + 0.1) ** (-WHITENING / 2)).astype(np.float32), x)
+    own = smooth * (1 - share * degree)
     for _ in range(SMOOTHING_STEPS):
         smooth = graph @ smooth
         smooth *= share
@@ -93,7 +111,7 @@ def _agglomerate(
     assignment, pairs = cells, (xp.repeat(cells, links.shape[1]), xp.reshape(links, (-1,)))
     label, k = cells, n
     if n >= POOLING_SIZE * n_prototypes:
-        nearby = xp.concat([cells[:, None], links[:, :PL]], axis=1)
+        nearby = xp.concat([cells[:, None], links], axis=1)
         pooled = _renumber(nearby[cells, xp.argmin(like(rng.permutation(n), x)[nearby], axis=1)])
         label, k = pooled if pooled[1] >= 2 * n_prototypes else (label, k)
     while k > n_prototypes:
@@ -110,9 +128,6 @@ def _agglomerate(
             prices = xp.concat([prices, degree[alone] + UNLINKED_PRICE])
         label, k = _renumber(_merge_round(totals, offered, prices, n_prototypes, most))
     return label[assignment]
-
-
-PL = 5
 
 
 def _polish(x: Array, links: Array, assignment: Array, n_prototypes: int, bounds: Bounds) -> Array:

@@ -1,0 +1,199 @@
+"""Reading `.obs`: labels, batches, masks, roots and prototypes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hypercell import geometry
+from hypercell._adata.options import listing, whole
+from hypercell._adata.reader import require_fresh
+from hypercell._adata.records import PROTOTYPES, STEPS, Record, find_record
+from hypercell._core.sampling import split_by
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+Cells: TypeAlias = str | int | tuple[str, Any]  # a cell's name or position, or (column, group)
+
+FEW_BATCHES, FEW_CELLS = 20, 10  # more batches than the first, of fewer cells each than the second, are barcodes
+MAX_NUMBERED = 1000  # more distinct numbers than this are a measurement
+
+
+def as_text(value: Any) -> str:
+    """Spell a label, the same for 1, 1.0 and "1"."""
+    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A code for each cell, −1 if its label is missing, and the names of the codes."""
+
+    codes: np.ndarray
+    names: np.ndarray
+
+    @classmethod
+    def of(cls, column: pd.Series) -> Labels:
+        """Code the values that occur, in the order of their categories."""
+        values = pd.Categorical(column).remove_unused_categories()
+        merged, names = pd.factorize(np.array([as_text(name) for name in values.categories], object))
+        return cls(np.append(merged, -1)[values.codes], names)
+
+    @classmethod
+    def uniform(cls, n_cells: int, name: str = "all") -> Labels:
+        """Give all cells one label."""
+        return cls(np.zeros(n_cells, int), np.array([name], object))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def rows(self) -> list[np.ndarray]:
+        """List the cells of each label."""
+        return split_by(self.codes + 1, len(self) + 1)[1:]
+
+    def find(self, name: Any, column: str) -> int:
+        """Give a label's code."""
+        if as_text(name) not in self.names:
+            raise KeyError(f"obs[{column!r}] has no cells of {name!r}. It has {listing(self.names)}.")
+        return list(self.names).index(as_text(name))
+
+    def named(self, codes: np.ndarray) -> pd.Categorical:
+        """Turn codes into a column."""
+        return pd.Categorical.from_codes(codes, pd.Index(list(self.names)))
+
+    def tally(self, group: np.ndarray, n_groups: int) -> sparse.csr_array:
+        """Count the cells of each group and label in a sparse matrix, leaving out those with no label."""
+        known = self.codes >= 0
+        return sparse.csr_array((np.ones(known.sum()), (group[known], self.codes[known])), (n_groups, len(self) or 1))
+
+    def majority(self, group: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give each group its commonest code and that code's share: −1 and NaN if it has no labelled cell."""
+        counts = self.tally(group, n_groups)
+        totals = counts.sum(1)
+        shares = counts.max(1).toarray().ravel() / np.where(totals, totals, np.nan)
+        return np.where(totals, counts.argmax(1), -1), shares
+
+
+def read_column(adata: AnnData, key: str) -> pd.Series:
+    """Find a column of `.obs`, and load it if it is lazy."""
+    if not isinstance(key, str) or key not in adata.obs.columns:
+        raise KeyError(f"There is no obs[{key!r}]. obs has {listing(adata.obs.columns)}.")
+    return adata.obs[key] if isinstance(adata.obs, pd.DataFrame) else adata.obs[[key]].to_memory()[key]
+
+
+def read_labels(adata: AnnData, key: str) -> Labels:
+    """Read labels, of which some but not all may be missing."""
+    if not len(labels := Labels.of(read_column(adata, key))):
+        raise ValueError(f"obs[{key!r}] has no labels: all are missing.")
+    return labels
+
+
+def read_palette(adata: AnnData, key: str) -> list[str]:
+    """Read the colours that scanpy keeps for a column, for the categories that have cells."""
+    colors = np.asarray(adata.uns.get(f"{key}_colors", []))
+    if not len(colors) or key not in adata.obs.columns:
+        return []
+    values = pd.Categorical(read_column(adata, key))
+    return colors[np.unique(values.codes[values.codes >= 0])].tolist() if len(colors) >= len(values.categories) else []
+
+
+def read_batches(adata: AnnData, key: str) -> Labels:
+    """Read a column that puts every cell in one of a sensible number of groups."""
+    column = read_column(adata, key)
+    n_values, numbers = column.nunique(), column.dropna().to_numpy() if column.dtype.kind in "fiu" else np.zeros(0)
+    if n_values > FEW_BATCHES and (
+        n_values * FEW_CELLS > len(column) or (numbers % 1).any() or (len(numbers) and n_values > MAX_NUMBERED)
+    ):
+        raise ValueError(
+            f"obs[{key!r}] has {n_values} values for {len(column)} cells, like barcodes or a measurement. "
+            "Pass the column that names each cell's sample or run."
+        )
+    batches = Labels.of(column)
+    blank = np.array([*(name.strip() in ("", "nan") for name in batches.names), True])
+    if len(missing := np.flatnonzero(blank[batches.codes])):
+        raise ValueError(
+            f"obs[{key!r}] is missing for {len(missing)} cell(s), first for {adata.obs_names[missing[0]]!r}. "
+            "Label or remove them."
+        )
+    return batches
+
+
+def read_mask(adata: AnnData, mask: Any, option: str) -> np.ndarray:
+    """Read a choice of cells: a boolean column's name, (column, group), or a boolean for each cell."""
+    if isinstance(mask, tuple) and len(mask) == 2 and isinstance(mask[0], str):
+        labels = read_labels(adata, mask[0])
+        return labels.codes == labels.find(mask[1], mask[0])
+    if isinstance(mask, pd.Series) and not mask.index.equals(adata.obs_names) and mask.index.dtype.kind not in "iu":
+        mask = mask.reindex(adata.obs_names)
+    values = np.asarray(read_column(adata, mask) if isinstance(mask, str) else mask)
+    if values.shape != (adata.n_obs,) or pd.api.types.infer_dtype(values, skipna=False) != "boolean":
+        raise ValueError(f"`{option}` must be true or false for each cell, a column of such, or (column, group).")
+    return values.astype(bool)
+
+
+def find_cells(adata: AnnData, cells: Cells, option: str) -> np.ndarray:
+    """Find the rows of a cell, given by name or position, or of a (column, group)."""
+    if isinstance(cells, Integral):
+        return np.array([whole(option, cells, 0, adata.n_obs - 1)])
+    if isinstance(cells, tuple):
+        return np.flatnonzero(read_mask(adata, cells, option))
+    rows = np.flatnonzero(adata.obs_names == cells) if isinstance(cells, str) else np.zeros(0, int)
+    if len(rows) > 1:
+        raise ValueError(
+            f"{len(rows)} cells are named {cells!r}. Run adata.obs_names_make_unique(), or pass a position."
+        )
+    if not len(rows):
+        raise KeyError(f"No cell is named {cells!r}. `{option}` takes a cell's name or position, or (column, group).")
+    return rows
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """The prototypes that have cells here, with their positions and medoids."""
+
+    key: str
+    cells: Labels
+    places: np.ndarray  # of each, in the record's arrays
+    record: Record
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Lorentz coordinates if `hyperbolic`, else Euclidean ones."""
+        return self.record.results["positions"][self.places]
+
+    @property
+    def hyperbolic(self) -> bool:
+        """Whether the positions are Lorentz coordinates."""
+        return self.record.params["geometry"] == "hyperbolic"
+
+    @property
+    def drawn(self) -> np.ndarray:
+        """The positions as they are plotted: in the ball if hyperbolic."""
+        return geometry.to_ball(self.positions) if self.hyperbolic else self.positions
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of cells in each."""
+        return np.bincount(self.cells.codes)
+
+
+def read_prototypes(adata: AnnData, key: str | None) -> Prototypes:
+    """Read the prototypes asked for, or else the default ones unless they are stale."""
+    name = key or PROTOTYPES
+    record = find_record(adata, name)
+    if record is None or record.step != STEPS[PROTOTYPES] or name not in adata.obs.columns:
+        raise KeyError(
+            f"There is no obs[{name!r}] with its record in .uns. Run {STEPS[PROTOTYPES]}; after concat, again."
+        )
+    if key is None:
+        require_fresh(adata, name, "key")
+    cells = read_labels(adata, name)
+    places = pd.Index(record.results["names"]).get_indexer(cells.names)
+    if (places < 0).any() or (cells.codes < 0).any():
+        raise ValueError(f"obs[{name!r}] has missing or renamed prototypes. Run {STEPS[PROTOTYPES]} again.")
+    return Prototypes(name, cells, places, record)

@@ -1,0 +1,197 @@
+"""The one reader: which matrix a tool works on, and whether it is fit for that."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hypercell import geometry
+from hypercell._adata.options import listing
+from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, MAP, STEPS, Origin, Record, find_record
+from hypercell._adata.table import Table, dense
+from hypercell._adata.values import check_finite, check_transformed, on_hyperboloid
+from hypercell._backend import to_device
+from hypercell._core.cloud import Cloud
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+PCA_KEYS = ("X_pca", "pca")  # the second is scanpy 2's
+MAX_VARIABLES = 100  # more are not read from .X unasked
+GLIMPSE = 2000  # cells by which the kind of values is judged
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checked matrix. If it has a record it is one of ours, and then the table holds Lorentz coordinates."""
+
+    slot: str
+    table: Table
+    origin: Origin
+    record: Record | None = None
+
+    @property
+    def hyperbolic(self) -> bool:
+        """Whether the coordinates are Lorentz's."""
+        return self.record is not None
+
+    def cloud(self, rows: np.ndarray | None = None) -> Cloud:
+        """Hand the matrix, or some of its rows, to the backend."""
+        if rows is not None:
+            return Cloud(to_device(self.table.take(rows)), self.hyperbolic)
+        return Cloud(to_device(self.table.load()), self.hyperbolic, f"{self.hyperbolic}{self.table.digest}")
+
+
+def slot_of(use_rep: str = "X", layer: str | None = None) -> str:
+    """Name a matrix as a record does."""
+    if layer is not None and use_rep != "X":
+        raise ValueError("Pass `use_rep` or `layer`, not both.")
+    return f"layers/{layer}" if layer is not None else "X" if use_rep == "X" else f"obsm/{use_rep}"
+
+
+def spelled(slot: str) -> str:
+    """Name a matrix as a user does."""
+    mapping, _, key = slot.partition("/")
+    return f"{mapping}[{key!r}]" if key else ".X"
+
+
+def _lookup(adata: AnnData, slot: str) -> Any:
+    mapping, _, key = slot.partition("/")
+    return getattr(adata, mapping).get(key) if key else adata.X
+
+
+def read_table(adata: AnnData, slot: str) -> Table:
+    """Find a numeric matrix, without looking at its values."""
+    if not hasattr(adata, "obsm"):
+        raise TypeError(f"Expected an AnnData object, not {type(adata).__name__}.")
+    if (values := _lookup(adata, slot)) is None:
+        raise KeyError(f"There is no {spelled(slot)}. obsm has {listing(adata.obsm)}; layers, {listing(adata.layers)}.")
+    dtypes = values.dtypes if isinstance(values, pd.DataFrame) else [values.dtype]
+    if len(values.shape) != 2 or any(dtype.kind not in "fiub" for dtype in dtypes):
+        raise ValueError(f"{spelled(slot)} is not a matrix of real numbers.")
+    if 0 in values.shape:
+        raise ValueError(f"{spelled(slot)} is empty: {values.shape[0]} cells by {values.shape[1]} columns.")
+    return Table.of(values)
+
+
+def glimpse(table: Table) -> np.ndarray:
+    """Read a few rows from all over the table."""
+    return table.take(np.random.default_rng(0).choice(table.shape[0], min(GLIMPSE, table.shape[0]), replace=False))
+
+
+def _lorentz(table: Table, record: Record, slot: str) -> Table:
+    """Convert a map, rebuild what was saved in lower precision, and refuse anything else."""
+    some = glimpse(table)
+    if record.step == STEPS[MAP] and (np.vecdot(some, some) < 1).all():
+        return table.map(lambda rows: geometry.from_ball(dense(rows).astype(float)), table.shape[1] + 1)
+    if not on_hyperboloid(some):
+        raise ValueError(f"{spelled(slot)} does not hold the coordinates that {record.step} writes. Run that again.")
+    if table.values.dtype == np.float64 and on_hyperboloid(some, 1e-12):
+        return table
+    return table.map(lambda rows: geometry.from_space(dense(rows)[:, 1:].astype(float)), table.shape[1])
+
+
+def read(adata: AnnData, slot: str) -> Source:
+    """Read a matrix that is finite and in a known geometry."""
+    table, key = read_table(adata, slot), slot.removeprefix("obsm/")
+    record = find_record(adata, key) if key != slot else None
+    check_finite(table, adata.obs_names, spelled(slot))
+    source = Source(slot, table, Origin.of(slot, table), record)
+    if record is not None:
+        return replace(source, table=_lorentz(table, record, slot))
+    if key in STEPS or on_hyperboloid(glimpse(table)):
+        raise ValueError(
+            f"{spelled(slot)} has no record in .uns, as after concat, so it may mix unrelated frames. Run "
+            f"{STEPS.get(key, 'the step that made it')} again or, if all its cells share one frame, {ADOPTED}."
+        )
+    return source
+
+
+def staleness(adata: AnnData, key: str, *, deep: bool = False) -> str | None:
+    """Say how a result's source has changed since it was made, if it has; with `deep`, also that source's."""
+    record = find_record(adata, key)
+    if record is None or record.origin is None or _lookup(adata, slot := record.origin.slot) is None:
+        return None
+    table = read_table(adata, slot)
+    if table.shape[1] != record.origin.width and not slot.startswith("obsm/"):
+        return None  # variables were dropped, which recomputes nothing
+    if not record.origin.covers(table):
+        return f"{key!r} is stale: {spelled(slot)} has changed, or gained cells, since. Run {record.step} again"
+    return staleness(adata, slot.removeprefix("obsm/"), deep=True) if deep and slot.startswith("obsm/") else None
+
+
+def require_fresh(adata: AnnData, key: str, option: str, *, deep: bool = False) -> None:
+    """Refuse a stale result that nobody asked for by name."""
+    if problem := staleness(adata, key, deep=deep):
+        raise ValueError(f"{problem}, or pass {option}={key!r} to use it as it is.")
+
+
+def warn_if_stale(adata: AnnData, key: str) -> None:
+    """Tell whoever called a plot that it shows a stale result."""
+    if problem := staleness(adata, key):
+        warnings.warn(f"{problem}.", UserWarning, stacklevel=3)
+
+
+def _varied(source: Source, adata: AnnData) -> Source:
+    if np.ptp(source.table.key) == 0:
+        raise ValueError(
+            f"All {adata.n_obs} cell(s) in {spelled(source.slot)} are identical to the first, {adata.obs_names[0]!r}."
+        )
+    return source
+
+
+def read_features(adata: AnnData, use_rep: str | None, layer: str | None = None) -> Source:
+    """Read what was asked for; else the PCA; else `.X`, if it is narrow and looks transformed."""
+    if use_rep is None and layer is None:
+        use_rep = next((key for key in PCA_KEYS if key in getattr(adata, "obsm", ())), None)
+    if use_rep is not None or layer is not None:
+        return _varied(read(adata, slot_of(use_rep or "X", layer)), adata)
+    if (width := read_table(adata, "X").shape[1]) > MAX_VARIABLES:
+        raise ValueError(f".X has {width} variables and there is no PCA. Run sc.pp.pca, or pass use_rep='X'.")
+    source = _varied(read(adata, "X"), adata)
+    check_transformed(glimpse(source.table), adata.var_names)
+    return source
+
+
+def read_result(adata: AnnData, default: str, use_rep: str | None = None) -> Source:
+    """Read one of our results: the one asked for, or else the `default` one unless it is stale."""
+    if use_rep is None and default not in getattr(adata, "obsm", (default,)):
+        raise KeyError(f"There is no obsm[{default!r}]. Run {STEPS[default]} first.")
+    source = read(adata, slot_of(use_rep or default))
+    if not source.hyperbolic:
+        raise ValueError(f"{spelled(source.slot)} is Euclidean. Run {STEPS[default]} on it, or adopt it by {ADOPTED}.")
+    if use_rep is None:
+        require_fresh(adata, default, "use_rep", deep=default != MAP)
+    return source
+
+
+def read_cells(adata: AnnData, use_rep: str | None) -> Source:
+    """Read the cells in one shared frame: as asked; else aligned; else embedded; else as the embedding would."""
+    key = next((key for key in (ALIGNMENT, EMBEDDING) if key in getattr(adata, "obsm", ())), None)
+    source = _varied(read_result(adata, key), adata) if key and use_rep is None else read_features(adata, use_rep)
+    if source.record and "per_batch" in source.record.params:
+        raise ValueError(f"{spelled(source.slot)} was made per batch, so its frames are unrelated. Run tl.hpa_align.")
+    return source
+
+
+def read_map(adata: AnnData, use_rep: str | None) -> tuple[str, np.ndarray, Record]:
+    """Read a map: its key, Lorentz coordinates and record."""
+    source = read_result(adata, MAP, use_rep)
+    if source.record is None or source.record.step != STEPS[MAP]:
+        raise ValueError(f"{spelled(source.slot)} is not a map. Run {STEPS[MAP]} first.")
+    return use_rep or MAP, source.table.load(), source.record
+
+
+def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
+    """Read a graph of similarities from `.obsp`."""
+    if key not in adata.obsp:
+        raise KeyError(f"There is no obsp[{key!r}]. Run pp.neighbors. obsp has {listing(adata.obsp)}.")
+    graph = sparse.csr_array(adata.obsp[key], dtype=float)
+    if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
+        raise ValueError(f"obsp[{key!r}] must hold finite similarities, none negative and some positive.")
+    return graph

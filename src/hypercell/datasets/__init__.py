@@ -1,0 +1,9 @@
+"""Public data, downloaded once and checked against its checksums, and a simulation that needs no network.
+
+Downloads are kept in the folder that the environment variable `HYPERCELL_DATA` names, or else in the user's cache.
+"""
+
+from hypercell.datasets._public import breast_cancer, cytof, snareseq
+from hypercell.datasets._tree import tree
+
+__all__ = ["breast_cancer", "cytof", "snareseq", "tree"]

@@ -1,0 +1,141 @@
+from __future__ import annotations
+
+import os
+import warnings
+from importlib.resources import files
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from hypercell._adata.options import one_of
+from hypercell._settings import settings
+
+SUBTYPES = ["Basal", "Her2", "LumA", "LumB", "Normal"]
+CLINICAL_COLUMNS = 31  # in METABRIC's table, before the genes
+
+
+def _fetch(name: str) -> str:
+    import pooch
+
+    cache = pooch.Pooch(os.environ.get("HYPERCELL_DATA") or pooch.os_cache("hypercell"), base_url="")
+    with files(__package__).joinpath("registry.txt").open() as registry:
+        cache.load_registry(registry)
+    try:
+        return cache.fetch(name, progressbar=settings.progress)
+    except (OSError, ValueError) as error:
+        raise OSError(
+            f"Could not get an intact {name} ({error}). Try again, or save {cache.get_url(name)} in {cache.abspath}."
+        ) from error
+
+
+def _read_r(name: str) -> dict[str, Any]:
+    try:
+        import rdata
+    except ImportError as error:
+        raise ImportError("This data set comes as R files: install hypercell's 'rdata' extra.") from error
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Missing constructor")  # for a network in the file, which is not used
+        return rdata.read_rda(_fetch(name), default_encoding="latin1")
+
+
+def _cohort(values: pd.DataFrame, er_positive: pd.Series, subtype: pd.Series) -> AnnData:
+    obs = {
+        "er_status": pd.Categorical(er_positive.map({True: "Positive", False: "Negative"})),
+        "subtype": pd.Categorical(subtype.where(subtype.isin(SUBTYPES)), SUBTYPES),
+    }
+    samples, genes = (pd.Index([str(name) for name in axis]) for axis in values.axes)
+    return AnnData(values.to_numpy(np.float32), pd.DataFrame(obs, samples), pd.DataFrame(index=genes))
+
+
+def _metabric() -> AnnData:
+    table = pd.read_csv(_fetch("breast_cancer_dataset.zip"), low_memory=False)
+    genes = table.iloc[:, CLINICAL_COLUMNS:].filter(regex="(?<!_mut)$").rename(columns=str.upper)
+    er_positive = table["er_status_measured_by_ihc"].map({"Positve": True, "Negative": False})  # spelled so
+    return _cohort(
+        genes.set_axis(table["patient_id"].map("MB-{:04}".format)), er_positive, table["pam50_+_claudin-low_subtype"]
+    )
+
+
+def _tcga() -> AnnData:
+    study = _read_r("breastcancer2012.rda")
+    symbols = _read_r("Gene.ID.ann.RData")["Gene.ID.ann"][["EntrezGene", "HGNC"]].dropna().drop_duplicates()
+    symbols = symbols.drop_duplicates("EntrezGene", keep=False).drop_duplicates("HGNC", keep=False)
+    symbols = symbols.set_index("EntrezGene")["HGNC"]
+    values = study["x"].to_pandas().T.filter(items=symbols.index).rename(columns=symbols)
+    subtypes = pd.read_csv(_fetch("brca_pam50_cohort.csv")).drop_duplicates("PATIENT_ID").set_index("PATIENT_ID")
+    return _cohort(values, pd.Series(study["group"] == 1), subtypes["SUBTYPE"].reindex(values.index.str[:12]))
+
+
+def cytof(patient: Literal[1, 2] = 1, time: Literal["baseline", "3month"] = "baseline") -> AnnData:
+    """Load one of the HPA paper's four CyTOF tasks: a blood sample that was measured on two days.
+
+    From Shaham et al. (2017), Bioinformatics 33:2539, under the MIT licence.
+
+    Parameters
+    ----------
+    patient
+        1 or 2.
+    time
+        Before treatment, or three months into it.
+
+    Returns
+    -------
+    log1p of 25 unnamed markers, with the day in `obs["batch"]` and the study's CD8 gate in `obs["cell_type"]`.
+
+    Examples
+    --------
+    >>> hc.datasets.cytof(patient=2, time="3month").n_vars
+    25
+    """
+    one_of("patient", patient, (1, 2))
+    one_of("time", time, ("baseline", "3month"))
+    stems = [f"Person{int(patient)}Day{day}_{time}" for day in (1, 2)]
+    days = [np.loadtxt(_fetch(f"{stem}.csv"), delimiter=",", dtype=np.float32) for stem in stems]
+    labels = np.concatenate([np.loadtxt(_fetch(f"{stem}_label.csv")) for stem in stems])
+    obs = {
+        "batch": pd.Categorical(np.repeat(["day 1", "day 2"], [len(x) for x in days])),
+        "cell_type": pd.Categorical(np.where(labels == 1, "CD8", "other")),
+    }
+    var = pd.DataFrame(index=[f"marker {j + 1}" for j in range(days[0].shape[1])])
+    return AnnData(np.log1p(np.vstack(days)), pd.DataFrame(obs, np.arange(len(labels)).astype(str)), var)
+
+
+def breast_cancer() -> dict[str, AnnData]:
+    """Load extracts of two bulk breast cancer cohorts, for :func:`hypercell.pp.merge_cohorts`.
+
+    METABRIC is from Curtis et al. (2012) and Pereira et al. (2016) through cBioPortal (ODbL), as z-scores. TCGA is from
+    the TCGA Network (2012) through the R package netgsa (GPL), as log ratios, with gene symbols from BreastSubtypeR
+    (GPL) and subtypes from the PanCancer Atlas (ODbL). Needs the `rdata` extra.
+
+    Returns
+    -------
+    `"METABRIC"` and `"TCGA"`, each with `obs["er_status"]` and the PAM50 `obs["subtype"]`.
+
+    Examples
+    --------
+    >>> {name: cohort.n_obs for name, cohort in hc.datasets.breast_cancer().items()}
+    {'METABRIC': 1904, 'TCGA': 520}
+    """
+    return {"METABRIC": _metabric(), "TCGA": _tcga()}
+
+
+def snareseq() -> AnnData:
+    """Load the SNARE-seq mixture of four cell lines that the DistR paper uses.
+
+    From Chen et al. (2019), Nature Biotechnology 37:1452, as distributed with SCOT under the MIT licence.
+
+    Returns
+    -------
+    Ten RNA components in `.X`, chromatin topics in `obsm["X_atac"]`, and the line in `obs["cell_type"]`.
+
+    Examples
+    --------
+    >>> hc.datasets.snareseq().shape
+    (1047, 10)
+    """
+    cells = pd.read_csv(_fetch("SNAREseq_metadata.txt"), sep="\t")
+    obs = pd.DataFrame({"cell_type": pd.Categorical(cells["CellType"])}, cells["Barcode"].tolist())
+    rna, atac = (np.load(_fetch(f"SNAREseq_{modality}_feat.npy")) for modality in ("rna", "atac"))
+    return AnnData(rna, obs, obsm={"X_atac": atac})

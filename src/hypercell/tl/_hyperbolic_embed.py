@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+from numbers import Real
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from hypercell import geometry
+from hypercell._adata.columns import read_batches
+from hypercell._adata.options import Seed, as_seed, one_of, whole
+from hypercell._adata.reader import MAX_VARIABLES, Source, read_features, spelled
+from hypercell._adata.records import EMBEDDING, STEPS, Record, claim, write
+from hypercell._adata.table import Table
+from hypercell._backend import session, to_host
+from hypercell._core.embed import SAMPLE_SIZE, SpectralEmbedding, fit_spectral
+from hypercell._core.layout import N_NEIGHBORS, draw_map
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+WIDE_COMPS = 50  # for an input of over MAX_VARIABLES columns, as in sc.pp.pca
+NEIGHBOR_COMPS = 10  # a layout gains nothing from more
+MAX_COMPS = {"spectral": 500, "neighbors": 50}
+CURVATURES = -9.0, -1e-4  # outside, cells are pressed against the bound on the radius, or rounding takes over
+
+
+def _embed(
+    source: Source, rows: np.ndarray | None, method: str, n_comps: int, curvature: float | None, seed: int
+) -> tuple[Table, dict]:
+    """Embed all cells or some, and return the fitted model's parts too."""
+    if rows is not None and np.ptp(source.table.key[rows]) == 0:
+        return Table(np.tile(geometry.origin(n_comps), (len(rows), 1))), {}
+    if method == "neighbors":
+        cloud = source.cloud(rows)
+        return Table(to_host(draw_map(cloud, n_comps, N_NEIGHBORS, np.random.default_rng(seed)))), {}
+    sample = source.table.take(source.table.sample(SAMPLE_SIZE, seed, rows))
+    if not np.ptp(sample, axis=0).any():  # nearly all cells are copies of one
+        sample = source.table.take(np.unique(source.table.key, return_index=True)[1][:SAMPLE_SIZE])
+    model = fit_spectral(sample, n_comps, curvature)
+    table = source.table if rows is None else Table(source.table.take(rows))
+    return table.apply(SpectralEmbedding.apply, model, n_comps + 1), vars(model) | {"curvature": -(model.scale**2)}
+
+
+@session()
+def hyperbolic_embed(
+    adata: AnnData,
+    n_comps: int | None = None,
+    *,
+    curvature: float | Literal["auto"] = "auto",
+    method: Literal["spectral", "neighbors"] = "spectral",
+    per_batch: str | None = None,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    key_added: str = EMBEDDING,
+    rng: Seed = 0,
+) -> None:
+    """Embed cells in hyperbolic space, in the Lorentz model.
+
+    Writes `obsm[key_added]`, float64 of shape (cells, `n_comps` + 1) with the time coordinate first, and the fitted
+    model in `uns[key_added]`. A Dask input gives a lazy result.
+
+    Parameters
+    ----------
+    adata
+        The cells.
+    n_comps
+        Dimensions. By default all of the input's, or 50 if it has over 100; 10 for `method="neighbors"`.
+    curvature
+        From −9 to −0.0001, for the input scaled to a root-mean-square radius of 1. `"auto"` chooses by stress and by
+        neighbours kept. `uns[key_added]["model"]["curvature"]` has the result in the input's units.
+    method
+        `"spectral"` keeps distances. `"neighbors"` keeps the neighbour graph, as the HPA paper's embedding does.
+    per_batch
+        A column of `.obs` whose groups are embedded apart. Only :func:`hpa_align` accepts the result.
+    use_rep
+        A key of `.obsm`, or `"X"`. By default the PCA, or else `.X` if it has at most 100 transformed variables.
+    layer
+        A layer to embed instead.
+    key_added
+        Where to write.
+    rng
+        A seed or generator.
+
+    Examples
+    --------
+    >>> hc.tl.hyperbolic_embed(adata, n_comps=10, key_added="X_small")
+    >>> adata.obsm["X_small"].shape
+    (600, 11)
+    """
+    one_of("method", method, MAX_COMPS)
+    given = None if isinstance(curvature, str) and curvature == "auto" else curvature
+    if given is not None and method != "spectral":
+        raise ValueError("`curvature` is for method='spectral'. A neighbour embedding sets its own scale.")
+    if given is not None and not (isinstance(given, Real) and CURVATURES[0] <= float(given) <= CURVATURES[1]):
+        raise ValueError(f"`curvature` must be 'auto' or from {CURVATURES[0]} to {CURVATURES[1]}, not {curvature!r}.")
+    source, seed = read_features(adata, use_rep, layer), as_seed(rng)
+    if source.hyperbolic:
+        raise ValueError(f"{spelled(source.slot)} is hyperbolic already. Pass Euclidean features, such as the PCA.")
+    claim(adata, key_added, source=source.slot)
+    width = source.table.shape[1]
+    usual = NEIGHBOR_COMPS if method == "neighbors" else width if width <= MAX_VARIABLES else WIDE_COMPS
+    n_comps = whole("n_comps", n_comps, 1, min(width, MAX_COMPS[method]), default=usual)
+
+    curvature_ = None if given is None else float(given)
+    if per_batch is None:
+        table, model = _embed(source, None, method, n_comps, curvature_, seed)
+    else:
+        table, model = Table(np.empty((adata.n_obs, n_comps + 1))), {}
+        for rows in read_batches(adata, per_batch).rows():
+            table.values[rows] = _embed(source, rows, method, n_comps, curvature_, seed)[0].values
+
+    if model and not source.slot.startswith("obsm/"):
+        model["variables"] = adata.var_names.to_numpy(object)
+    params = {"n_comps": n_comps, "curvature": curvature, "method": method, "per_batch": per_batch, "rng": seed}
+    record = Record(STEPS[EMBEDDING], params, source.origin, model)
+    write(adata, obsm={key_added: table.values}, uns={key_added: record})
