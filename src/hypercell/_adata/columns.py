@@ -52,6 +52,9 @@ class Labels:
     def __len__(self) -> int:
         return len(self.names)
 
+    def __getitem__(self, rows: np.ndarray) -> Labels:
+        return Labels(self.codes[rows], self.names)
+
     def rows(self) -> list[np.ndarray]:
         """List the cells of each label."""
         return split_by(self.codes + 1, len(self) + 1)[1:]
@@ -90,6 +93,13 @@ def read_labels(adata: AnnData, key: str) -> Labels:
     """Read labels, of which some but not all may be missing."""
     if not len(labels := Labels.of(read_column(adata, key))):
         raise ValueError(f"obs[{key!r}] has no labels: all are missing.")
+    return labels
+
+
+def read_classes(adata: AnnData, key: str) -> Labels:
+    """Read labels that results are scored against."""
+    if len(labels := read_labels(adata, key)) > MAX_NUMBERED:
+        raise ValueError(f"obs[{key!r}] has {len(labels)} values, like barcodes or a measurement. Pass cell types.")
     return labels
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hypercell import geometry
-from hypercell._adata.columns import Labels, read_batches, read_labels, read_prototypes
+from hypercell._adata.columns import Labels, read_batches, read_classes, read_prototypes
 from hypercell._adata.genes import in_reference_space
 from hypercell._adata.options import Seed, as_list, as_seed, listing
 from hypercell._adata.reader import Source, read, read_result, slot_of, staleness
@@ -185,7 +185,7 @@ def _transfer(projection: _Projection, slot: str, labels: Labels) -> tuple[Any, 
     known, theirs = np.flatnonzero(labels.codes >= 0), read(projection.reference, slot)
     cloud = Cloud(theirs.table.take(known), theirs.hyperbolic)
     near = projection.carried(slot).apply(_search, cloud, 2 * min(GUIDES, len(known)))
-    return projection.voted(near, replace(labels, codes=labels.codes[known]))
+    return projection.voted(near, labels[known])
 
 
 @session()
@@ -234,7 +234,7 @@ def project(
         read_batches(query, batch_key)
     for key in records:
         claim(query, key)
-    wanted = {name: read_labels(reference, name) for name in as_list(labels)}
+    wanted = {name: read_classes(reference, name) for name in as_list(labels)}
     spaces = [key for key, record in records.items() if record.step != STEPS[PROTOTYPES]]
     if wanted and not spaces:
         raise ValueError(f"Labels are transferred in an embedding. Run {STEPS[EMBEDDING]} on the reference first.")

@@ -18,7 +18,7 @@ def default_bounds(sizes: np.ndarray, counts: np.ndarray) -> Bounds:
 
 
 def allot(sizes: np.ndarray, most: np.ndarray, n_prototypes: int, bounds: Bounds) -> np.ndarray:
-    """Share the prototypes among groups of these sizes, in proportion. A group gets at least one, and at most `most`."""
+    """Share the prototypes among groups of these sizes, in proportion: at least one each, and at most `most`."""
     least, most = -(-sizes // bounds[1]), np.minimum(np.maximum(sizes // bounds[0], 1), most)
     if (least > most).any() or not least.sum() <= n_prototypes <= most.sum():
         raise ValueError(

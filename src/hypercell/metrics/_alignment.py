@@ -1,0 +1,139 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from hypercell import geometry
+from hypercell._adata.columns import Labels, read_batches, read_classes
+from hypercell._adata.options import Seed, as_seed
+from hypercell._adata.reader import Source, read, read_result, slot_of
+from hypercell._adata.records import ALIGNMENT
+from hypercell._backend import session, to_host
+from hypercell._core.neighbors import Cloud
+from hypercell.metrics._sampled import K, nearest_within, scored_cells, votes
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def read_alignment(
+    adata: AnnData, batch_key: str | None, before: str | None, after: str | None
+) -> tuple[Source, Source, str]:
+    """Read the cells before and after, and the batch column. What is not given comes from the alignment's record."""
+    aligned = read_result(adata, ALIGNMENT) if after is None else read(adata, slot_of(after))
+    record = aligned.record
+    slot = slot_of(before) if before else record and record.origin and record.origin.slot
+    batch_key = batch_key or (record.params.get("batch_key") if record else None)
+    if not slot or not batch_key:
+        raise ValueError("This result does not record its batches or its source. Pass `batch_key` and `before`.")
+    return read(adata, slot), aligned, batch_key
+
+
+def _foreign(cloud: Cloud, batch: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Give each cell the share of other batches among its neighbours of the same label, and what chance would give."""
+    found, expected = np.full((2, len(batch)), np.nan)
+    for rows in labels.rows():
+        if len(rows) > 1:
+            found[rows] = (batch[nearest_within(cloud, rows)] != batch[rows, None]).mean(1)
+            expected[rows] = (len(rows) - np.bincount(batch[rows])[batch[rows]]) / (len(rows) - 1)
+    return found, expected
+
+
+def _kept(clouds: list[Cloud], batches: Labels) -> np.ndarray:
+    kept = np.full(len(batches.codes), np.nan)
+    for rows in batches.rows():
+        if len(rows) > 1:
+            before, after = (nearest_within(cloud, rows) for cloud in clouds)
+            kept[rows] = (before[:, :, None] == after[:, None]).any(2).mean(1)
+    return kept
+
+
+def _label_scores(cloud: Cloud, batch: np.ndarray, labels: Labels) -> dict[str, np.ndarray]:
+    cells, across = np.arange(len(batch)), votes(cloud, labels, batch)
+    counts = labels.tally(batch, batch.max() + 1).toarray()
+    judged = (labels.codes >= 0) & ((counts.sum(0) - counts)[batch, labels.codes] > K // 2)  # enough to win a vote
+    return {
+        "transfer": np.where(judged, across.argmax(1) == labels.codes, np.nan),
+        "purity": votes(cloud, labels, None)[cells, labels.codes],
+    }
+
+
+@session()
+def alignment_report(
+    adata: AnnData,
+    batch_key: str | None = None,
+    *,
+    label_key: str | None = None,
+    before: str | None = None,
+    after: str | None = None,
+    rng: Seed = 0,
+) -> pd.DataFrame:
+    """Score an alignment, batch by batch, with 15 neighbours in a sample of 10,000 cells.
+
+    Parameters
+    ----------
+    adata
+        The cells, after :func:`hypercell.tl.hpa_align`.
+    batch_key
+        By default the column that was aligned.
+    label_key
+        A column of cell types, if there is one. Cells with no label are left out of the scores that use it.
+    before, after
+        Keys of `.obsm`, or `"X"`, in any geometry: for example another tool's result. By default the alignment's
+        source and `"X_lorentz_hpa"`.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    A row for each batch. Columns that compare come as `_before` and `_after`.
+
+    `mixing`
+        How often neighbours come from other batches, over what chance gives; 1 is full mixing.
+        With labels, this is within each label, so that unequal composition does not lower it.
+    `neighbors_kept`
+        The share of a cell's neighbours within its batch that stay so.
+    `displacement`
+        How far cells moved, in units of the data's root-mean-square radius.
+    `matched`, `rotated`
+        The share of cells for which the multilevel fit found counterparts, and whether the batch was rotated.
+    `transfer`, `purity`
+        With labels: how often the nearest cells in other batches vote for a cell's label, and how many of its
+        neighbours share it.
+
+    Examples
+    --------
+    >>> report = hc.metrics.alignment_report(adata, label_key="branch")
+    >>> bool((report["mixing_after"] > report["mixing_before"]).all())
+    True
+    """
+    source, aligned, batch_key = read_alignment(adata, batch_key, before, after)
+    batches = read_batches(adata, batch_key)
+    labels = read_classes(adata, label_key) if label_key else Labels.uniform(adata.n_obs)
+    rows = scored_cells(source, batches, as_seed(rng))
+    clouds, batch, labels = [source.cloud(rows), aligned.cloud(rows)], batches.codes[rows], labels[rows]
+
+    def by_batch(values: np.ndarray) -> pd.Series:
+        return pd.Series(values).groupby(batch).mean()
+
+    report = pd.DataFrame({"n_cells": np.bincount(batches.codes)})
+    for when, cloud in zip(("before", "after"), clouds, strict=True):
+        found, expected = map(by_batch, _foreign(cloud, batch, labels))
+        report[f"mixing_{when}"] = (found / expected).clip(upper=1)
+    report["neighbors_kept"] = by_batch(_kept(clouds, batches[rows]))
+    if label_key:
+        first, second = (_label_scores(cloud, batch, labels) for cloud in clouds)
+        for name in first:
+            report[f"{name}_before"], report[f"{name}_after"] = by_batch(first[name]), by_batch(second[name])
+    record = aligned.record
+    if record and record.origin and record.origin.slot == source.slot and "batches" in record.model:
+        x, y = (to_host(cloud.points) for cloud in clouds)
+        report["displacement"] = by_batch(geometry.distance(x, y)) / np.sqrt(geometry.dispersion(x))
+        if record.params.get("batch_key") == batch_key:
+            fitted = pd.DataFrame(
+                {name: record.model[name] for name in ("matched", "rotated")}, record.model["batches"]
+            )
+            report = report.join(fitted.reindex(batches.names).reset_index(drop=True))
+    return report.set_axis(pd.Index(list(batches.names), name=batch_key))

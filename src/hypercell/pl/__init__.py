@@ -1,0 +1,7 @@
+"""Plots. They are drawn by scanpy, and take its options."""
+
+from hypercell.pl._alignment import alignment
+from hypercell.pl._poincare import poincare
+from hypercell.pl._prototypes import prototypes
+
+__all__ = ["alignment", "poincare", "prototypes"]

@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hypercell import geometry
+from hypercell._adata.columns import read_batches
+from hypercell._adata.options import Seed, as_list, as_seed
+from hypercell._backend import session, to_host
+from hypercell._core.layout import N_NEIGHBORS, draw_map
+from hypercell.metrics._alignment import alignment_report, read_alignment
+from hypercell.metrics._sampled import scored_cells
+from hypercell.pl._disk import caption, draw_disk
+from hypercell.pl._scatter import Drawn, finish, read_colors, scatter
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+SHOWN_CELLS = 6000  # which one level of the layout draws
+PANEL_INCHES = 4.0
+
+
+def alignment(
+    adata: AnnData,
+    batch_key: str | None = None,
+    *,
+    label_key: str | None = None,
+    before: str | None = None,
+    after: str | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+    rng: Seed = 0,
+    **options: Any,
+) -> Drawn:
+    """Draw maps of 6,000 cells before and after alignment, by batch and label, with the report's mean figures.
+
+    Parameters
+    ----------
+    adata
+        The cells, after :func:`hypercell.tl.hpa_align`.
+    batch_key, label_key, before, after, rng
+        As in :func:`hypercell.metrics.alignment_report`.
+    show
+        Show the figure. If false, return the axes.
+    return_fig
+        Return the figure.
+    **options
+        Those of :func:`scanpy.pl.embedding`, such as `palette` and `size`.
+
+    Examples
+    --------
+    >>> figure = hc.pl.alignment(adata, label_key="branch", return_fig=True)
+    """
+    import matplotlib.pyplot as plt
+
+    seed = as_seed(rng)
+    scores = alignment_report(adata, batch_key, label_key=label_key, before=before, after=after, rng=seed)
+    scores, generator = scores.select_dtypes(float).mean(), np.random.default_rng(seed)
+    with session():
+        *sources, batch_key = read_alignment(adata, batch_key, before, after)
+        rows = generator.permutation(scored_cells(sources[0], read_batches(adata, batch_key), seed))[:SHOWN_CELLS]
+        maps = [geometry.to_ball(to_host(draw_map(s.cloud(rows), 2, N_NEIGHBORS, generator))) for s in sources]
+    keys = [batch_key, *as_list(label_key)]
+    frame = read_colors(adata, keys, options, as_labels=True).iloc[rows]
+
+    shape = {"figsize": (2 * PANEL_INCHES + 1.5, len(keys) * PANEL_INCHES), "layout": "constrained"}
+    grid = plt.subplots(len(keys), 2, squeeze=False, **shape)[1]
+    for (row, column), ax in np.ndenumerate(grid):
+        when = ("before", "after")[column]
+        own = {"ax": ax, "title": f"{keys[row]}, {when}", "size": np.clip(60_000 / len(rows), 1, 120)} | options
+        scatter(adata, maps[column], frame, [keys[row]], own if column else own | {"legend_loc": None})
+        draw_disk(ax, 2)
+        names = ("transfer", "purity") if row else ("mixing",)
+        figures = [f"{name} {scores[f'{name}_{when}']:.2f}" for name in names]
+        caption(ax, ", ".join(figures + [f"neighbours kept {scores['neighbors_kept']:.2f}"] * (column and not row)))
+    return finish(list(grid.flat), show=show, return_fig=return_fig)

@@ -1,0 +1,126 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hypercell._adata.columns import Labels, Prototypes, read_prototypes
+from hypercell._adata.options import as_list
+from hypercell.pl._disk import caption, draw_disk
+from hypercell.pl._scatter import Drawn, finish, is_labels, read_colors, scatter
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from scipy import sparse
+
+TOTAL_AREA, MEAN_AREA = 8000, 120  # of all markers together and of the mean one, at most, in squared points
+SLIVER = 0.01  # smaller shares of a pie are not drawn
+SIZE = "cells"
+
+
+def _shares(column: pd.Series, found: Prototypes, palette: list[str], options: dict) -> tuple[sparse.coo_array, Any]:
+    """Give each prototype's shares of the labels, and their colours. Missing and unselected labels come last, grey."""
+    from matplotlib.colors import to_rgba_array
+
+    codes = column.cat.codes.to_numpy(int)
+    if options.get("groups") is not None:
+        codes = np.where(column.isin([str(name) for name in np.atleast_1d(options["groups"])]), codes, -1)
+    colors = to_rgba_array([*palette[: len(column.cat.categories)], options.get("na_color", "lightgray")])
+    counts = Labels(codes % len(colors), np.arange(len(colors))).tally(found.cells.codes, len(found.cells))
+    return (counts / found.sizes[:, None]).tocoo(), colors
+
+
+def _draw_pies(ax: Axes, points: np.ndarray, areas: np.ndarray, shares: sparse.coo_array, colors: np.ndarray) -> None:
+    from matplotlib.collections import PathCollection
+    from matplotlib.path import Path
+    from matplotlib.transforms import Affine2D
+
+    ends = pd.Series(shares.data).groupby(shares.row).cumsum().to_numpy()
+    order = np.argsort(-areas[shares.row], kind="stable")  # small pies on top
+    order = order[shares.data[order] >= SLIVER]
+    wedges = [
+        Path.wedge(360 * (end - share), 360 * end) if share < 1 else Path.unit_circle()
+        for share, end in zip(shares.data[order], ends[order], strict=True)
+    ]
+    pies = PathCollection(wedges, areas[shares.row[order]] / 4, facecolors=colors[shares.col[order]], linewidths=0)
+    pies.set(offsets=points[shares.row[order]], offset_transform=ax.transData, transform=Affine2D(), label="_pies")
+    ax.add_collection(pies)
+
+
+def _draw_image(ax: Axes, found: Prototypes, colors: np.ndarray) -> None:
+    n_rows, n_columns = found.record.params["grid"]
+    image = np.zeros((n_rows * n_columns, 4))
+    image[found.places] = colors.clip(0, 1)
+    extent = (-n_columns / 2, n_columns / 2, -n_rows / 2, n_rows / 2)
+    ax.imshow(image.reshape(n_rows, n_columns, 4), extent=extent, interpolation="nearest", zorder=2)
+    ax.set(xlim=extent[:2], ylim=extent[2:])
+
+
+def prototypes(
+    adata: AnnData,
+    color: str | Sequence[str] | None = None,
+    *,
+    key: str | None = None,
+    size: float = 1.0,
+    show: bool | None = None,
+    return_fig: bool = False,
+    **options: Any,
+) -> Drawn:
+    """Draw the prototypes in their own layout, with area by mass. Prototypes on a grid are drawn as an image.
+
+    Parameters
+    ----------
+    adata
+        The cells, after :func:`hypercell.tl.distr_reduction`.
+    color
+        Columns of `.obs` or genes, a panel for each. Values give their mean. Labels give a pie, or a pixel's blend.
+        By default the number of cells.
+    key
+        The prototypes. By default `"prototype"`.
+    size
+        A factor on all areas.
+    show
+        Show the figure. If false, return the axes.
+    return_fig
+        Return the figure.
+    **options
+        Those of :func:`scanpy.pl.embedding`, such as `layer`, `groups`, `palette`, `cmap` and `ax`.
+
+    Examples
+    --------
+    >>> ax = hc.pl.prototypes(adata, "branch", show=False)
+    """
+    found, cells = read_prototypes(adata, key), read_colors(adata, color := as_list(color), options)
+    group, m, is_image = found.cells.codes, len(found.cells), "grid" in found.record.params
+    frame = pd.DataFrame({} if color else {SIZE: found.sizes}, pd.RangeIndex(m))
+    for name, column in cells.items():
+        if is_labels(column):
+            labels = Labels.of(column)
+            frame[name] = labels.named(labels.majority(group, m)[0])
+        else:
+            frame[name] = column.groupby(group).mean()
+    points = np.pad(found.drawn, ((0, 0), (0, 1)))[:, :2]
+    areas = found.sizes / adata.n_obs * min(MEAN_AREA * m, TOTAL_AREA) * size
+
+    options |= {"size": areas * (not is_image), "marker": "o"}
+    panels, palettes = scatter(adata, points, frame, color or [SIZE], options)
+    for ax, name in zip(panels, color or [SIZE], strict=True):
+        markers = ax.collections[0]
+        if name in palettes:
+            shares, colors = _shares(cells[name], found, palettes[name], options)
+            markers.set_visible(False)
+        if is_image:
+            _draw_image(ax, found, shares @ colors if name in palettes else markers.to_rgba(frame[name].to_numpy()))
+        elif name in palettes:
+            _draw_pies(ax, points, areas, shares, colors)
+        if found.hyperbolic:
+            draw_disk(ax, 2)
+        elif not is_image:
+            ax.set_aspect("equal")
+            ax.margins(0.1)
+        if found.drawn.shape[1] > 2:
+            caption(ax, f"dimensions 1 and 2 of {found.drawn.shape[1]}")
+    return finish(panels, show=show, return_fig=return_fig)

@@ -1,0 +1,128 @@
+"""Drawing points through scanpy, so that colours, legends and panels are the ones users know."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from hypercell._adata.columns import Labels, read_column, read_palette
+from hypercell._adata.options import as_list, listing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Drawn: TypeAlias = "Figure | Axes | list[Axes] | None"
+
+GUARD = "\N{ZERO WIDTH SPACE}"  # before a label, or legends would skip one that starts with an underscore
+CROWD, PIXELS = 100_000, 400  # past so many cells, those hidden in a grid of this side are not drawn
+
+
+def read_colors(adata: AnnData, keys: list[str], options: dict[str, Any], *, as_labels: bool = False) -> pd.DataFrame:
+    """Look up columns and genes as scanpy's plots do, and take the options that say how out of `options`."""
+    layer, use_raw, symbols = (options.pop(name, None) for name in ("layer", "use_raw", "gene_symbols"))
+    use_raw = layer is None and adata.raw is not None if use_raw is None else use_raw
+    keys = list(dict.fromkeys(keys))
+    columns = {key: read_column(adata, key).array for key in keys if key in adata.obs.columns}
+    if genes := [key for key in keys if key not in columns]:
+        from scanpy.get import obs_df
+
+        var = adata.raw.var if use_raw else adata.var
+        if unknown := set(genes) - set(var[symbols] if symbols else var.index):
+            raise KeyError(
+                f"No column or gene is named {listing(sorted(unknown))}. obs has {listing(adata.obs.columns)}."
+            )
+        values = obs_df(adata, genes, layer=layer, gene_symbols=symbols, use_raw=use_raw)
+        columns |= {gene: values[gene].array for gene in genes}
+    frame = pd.DataFrame(index=pd.RangeIndex(adata.n_obs))
+    for key in keys:
+        if (column := pd.Series(columns[key])).dtype.kind in "fiu" and not as_labels:
+            frame[key] = column.to_numpy(float, na_value=np.nan)
+        else:
+            frame[key] = (labels := Labels.of(column)).named(labels.codes)
+    return frame
+
+
+def is_labels(column: pd.Series) -> bool:
+    """Tell labels from measurements."""
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def visible(points: np.ndarray, frame: pd.DataFrame, groups: Any) -> np.ndarray:
+    """Put cells in a random order, so that no batch hides another, and drop those that no panel would show."""
+    order = np.random.default_rng(0).permutation(len(points))
+    if len(points) <= CROWD:
+        return order
+    sides = (PIXELS if points.shape[1] == 2 else PIXELS // 6,) * points.shape[1]
+    pixel = np.ravel_multi_index(((points[order] + 1) / 2 * sides).astype(int).T, sides, mode="clip")
+    heights = [np.arange(len(order))]  # each says which cell of a pixel is on top
+    for _, column in frame.iloc[order].items():
+        if not is_labels(column):
+            heights.append(column.fillna(-np.inf).to_numpy())
+        elif groups is not None or column.hasnans:
+            heights.append(heights[0] + len(order) * (column.isin(as_list(groups)) if groups else column.notna()))
+    tops = [pd.Series(np.asarray(height)).groupby(pixel).idxmax() for height in heights]
+    lows = [np.nanargmin(np.where(np.isfinite(height), height, np.inf)) for height in heights]  # for the colour scale
+    return order[np.unique(np.concatenate([*tops, lows]))]
+
+
+def scatter(
+    adata: AnnData, points: np.ndarray, frame: pd.DataFrame, color: list[str], options: dict[str, Any]
+) -> tuple[list[Axes], dict[str, list[str]]]:
+    """Draw a panel for each colour, with the palettes in `adata.uns`. Also return the palettes that were used."""
+    import scanpy as sc
+
+    labelled = [key for key in frame if is_labels(frame[key])]
+    obs = frame.set_axis(np.arange(len(frame)).astype(str))
+    for key in labelled:
+        obs[key] = obs[key].cat.rename_categories(lambda name: GUARD + name)
+    if options.get("groups") is not None:
+        groups = [GUARD + str(name) for name in np.atleast_1d(options["groups"])]
+        if labelled and (unknown := set(groups).difference(*(obs[key].cat.categories for key in labelled))):
+            raise KeyError(f"`groups` has {listing(name[1:] for name in sorted(unknown))}, which no cell has.")
+        options = options | {"groups": groups}
+    if isinstance(palette := options.get("palette"), dict):
+        options = options | {"palette": {GUARD + str(name): value for name, value in palette.items()}}
+    uns = {f"{key}_colors": colors for key in labelled if (colors := read_palette(adata, key))}
+    shown = AnnData(obs=obs, uns=uns, obsm={"X_shown": points})
+
+    embedding = getattr(sc.pl, "legacy", sc.pl).embedding  # scanpy 1.13 moved its matplotlib plots
+    projection = {"projection": "3d"} if points.shape[1] == 3 else {}
+    drawn = embedding(shown, "shown", color=color or None, show=False, **{"frameon": False} | projection | options)
+
+    panels = drawn if isinstance(drawn, list) else [drawn]
+    for ax in panels:
+        legend = ax.get_legend()
+        for text in [ax.title, *ax.texts, *(legend.get_texts() if legend else ())]:
+            text.set(text=text.get_text().removeprefix(GUARD), parse_math=False)
+        ax.set(xlabel="", ylabel="")
+    palettes = {key: list(shown.uns[f"{key}_colors"]) for key in labelled}
+    for key, colors in palettes.items():
+        _keep_palette(adata, key, colors)
+    return panels, palettes
+
+
+def _keep_palette(adata: AnnData, key: str, colors: list[str]) -> None:
+    """Remember a palette as scanpy does, so that other plots agree, if it covers all of the column's categories."""
+    if (
+        not adata.is_view
+        and key in adata.obs.columns
+        and len(pd.Categorical(read_column(adata, key)).categories) == len(colors)
+    ):
+        adata.uns[f"{key}_colors"] = colors
+
+
+def finish(panels: list[Axes], *, show: bool | None, return_fig: bool) -> Drawn:
+    """End as scanpy's plots do: return the figure, or show it, or return the axes."""
+    import matplotlib.pyplot as plt
+    import scanpy as sc
+
+    if return_fig:
+        return panels[0].get_figure(root=True)
+    if sc.settings.autoshow if show is None else show:
+        plt.show()
+        return None
+    return panels if len(panels) > 1 else panels[0]
