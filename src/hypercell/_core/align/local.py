@@ -15,19 +15,19 @@ from hypercell._backend import run_all, smallest, softmax
 from hypercell._core.align.model import N_ANCHORS
 from hypercell._core.sampling import lloyd, spread_out, squared_distances
 
-CLUSTERS = (24, 30, 38, 48, 60, 75, 95, 120, 120, 120)  # in each round; fewer at first would merge unshared types
+CLUSTERS = (24, 31, 40, 51, 66, 85, 109, 140, 140, 140)  # in each round; fewer at first would merge unshared types
 CLUSTERED_CELLS = 4000
-SOFTNESS = 0.1  # of cluster memberships, in units of the variance within a cluster
-REACH = 0.5  # of an anchor's translation, in the same units
+SOFTNESS = 0.08  # of cluster memberships, in units of the variance within a cluster
+REACH = 0.75  # of an anchor's translation, in the same units
 STEP = 0.65  # of the way to the others, who come to meet the batch
 SCARCITY = 2.5  # a cluster counts in full for a batch until it is this many times rarer there than elsewhere
-STIFFNESS = 0.2  # the least price of strain between neighbouring cells
-KEPT = 0.873  # the share of its 15 neighbours that a cell keeps, on average, or the field is stiffened
+STIFFNESS = 0.3  # the least price of strain between neighbouring cells
+KEPT = 0.88  # the share of its 15 neighbours that a cell keeps, on average, or the field is stiffened
 PROBES, PROBE_POOL = 400, 2000  # cells on which both are measured, and among which their neighbours are sought
-PRIOR_CELLS = 3.0  # imaginary cells that ask for no local move
+PRIOR_CELLS = 6.0  # imaginary cells that ask for no local move
 LINEAR_PRIOR = 45.0  # the same for the linear part, shared among the dimensions
-VARIANCE_CELLS = 30.0  # cells at which half of a cluster's change of variance is believed
-DIAG = 1.2
+VARIANCE_CELLS = 20.0  # cells at which half of a cluster's change of variance is believed
+OVERSTRETCH = 1.6  # of that change, since the smooth field realises only part of it
 
 
 class Field:
@@ -119,7 +119,7 @@ def _one_round(fields: Sequence[Field], fixed: int | None, n_clusters: int, rng:
     floor = 0.1 * grain / pooled.shape[1]  # of a variance, for markers that are constant in a cluster
     evidence = 1 / (1 / counts + 1 / other_votes)
     stretch = ((np.maximum(of_others(variances), 0) + floor) / (variances + floor)) ** (
-        DIAG * evidence / (evidence + VARIANCE_CELLS) / 2
+        OVERSTRETCH * evidence / (evidence + VARIANCE_CELLS) / 2
     ) - 1
 
     wishes = np.concatenate([gaps - stretch * means, stretch, np.ones_like(trust)], axis=2) * trust
