@@ -91,7 +91,8 @@ def _matched(query: AnnData, slot: str, variables: pd.Index, typical: np.ndarray
 def _through_pca(query: AnnData, reference: AnnData, key: str) -> Table:
     loadings = np.asarray(reference.varm[LOADINGS[key]], float)
     used, slot = loadings.any(1), slot_of("X", reference.uns.get("pca", {}).get("params", {}).get("layer"))
-    typical, scores = glimpse(read_table(reference, slot))[:, used], glimpse(read_table(reference, slot_of(key)))
+    typical = glimpse(read_table(reference, slot))[:, used]
+    scores = glimpse(read_table(reference, slot_of(key)), len(typical))
     loadings = loadings[used, : scores.shape[1]]
     offsets = scores - typical @ loadings  # scanpy does not store the means that it subtracts
     if offsets.var(0).sum() > 1e-4 * scores.var(0).sum():

@@ -13,7 +13,7 @@ from scipy import sparse
 from hypercell import geometry
 from hypercell._adata.options import listing
 from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, MAP, STEPS, Origin, Record, find_record
-from hypercell._adata.table import Table, dense
+from hypercell._adata.table import SLAB, Table, dense
 from hypercell._adata.values import check_finite, check_transformed, on_hyperboloid
 from hypercell._backend import to_device
 from hypercell._core.cloud import Cloud
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 PCA_KEYS = ("X_pca", "pca")  # the second is scanpy 2's
 MAX_VARIABLES = 100  # more are not read from .X unasked
-GLIMPSE = 2000  # cells by which the kind of values is judged
+GLIMPSE, GLIMPSE_RUNS = 2000, 12  # cells by which the kind of values is judged; in runs, to read few chunks of a store
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,11 @@ def read_table(adata: AnnData, slot: str) -> Table:
     return Table.of(values)
 
 
-def glimpse(table: Table) -> np.ndarray:
-    """Read a few rows from all over the table."""
-    return table.take(np.random.default_rng(0).choice(table.shape[0], min(GLIMPSE, table.shape[0]), replace=False))
+def glimpse(table: Table, most: int = GLIMPSE) -> np.ndarray:
+    """Read a few rows from all over the table: the same ones, for the same number of them."""
+    size = min(most, table.shape[0], SLAB // table.shape[1] + 1)
+    runs = np.arange(size) * GLIMPSE_RUNS // size
+    return table.take(np.arange(size) + runs * (table.shape[0] - size) // (GLIMPSE_RUNS - 1))
 
 
 def _lorentz(table: Table, record: Record, slot: str) -> Table:

@@ -34,6 +34,10 @@ def _fingerprints(rows: np.ndarray) -> np.ndarray:
         return np.stack([content_key(rows), np.einsum("ij,j->i", bits, odd) >> np.uint64(12)], axis=1)
 
 
+def _call(*blocks: Any, boxed: list[Callable[..., np.ndarray]]) -> np.ndarray:
+    return boxed[0](*blocks)
+
+
 def _run(function: Callable[..., Array], model: Any, using: Settings, block: Any, *columns: np.ndarray) -> np.ndarray:
     rows = to_device(dense(block), using)
     return to_host(function(on_device(model, using), rows, *(column[:, 0] for column in columns)))
@@ -76,9 +80,12 @@ class Table:
         x, columns = self.values, tuple(column[:, None] for column in columns)
         if self.lazy:
             import dask.array as da
+            from dask import delayed
 
             extras = (da.from_array(column, (x.chunks[0], 1)) for column in columns)
-            return Table(da.map_blocks(function, x, *extras, chunks=(x.chunks[0], width), meta=np.empty((0, 0))))
+            shipped = delayed([function], traverse=False)  # one task, or each block's would hold a copy of the model
+            shape = {"chunks": (x.chunks[0], width), "meta": np.empty((0, 0))}
+            return Table(da.map_blocks(_call, x, *extras, boxed=shipped, **shape))
         if isinstance(x, np.ndarray) and not in_slabs:
             return Table(function(x, *columns))
         return Table(np.vstack([function(x[rows], *(column[rows] for column in columns)) for rows in self.slabs()]))

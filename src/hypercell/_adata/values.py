@@ -8,7 +8,7 @@ import pandas as pd
 from hypercell._adata.table import Table
 
 MAX_COUNT = 1e5  # larger whole numbers are what scaling by 1e6 makes of any float32
-HEAVY_TAIL = 15.0  # (q97 − q25) / (q75 − q25) is under 6 for logged markers, and over 20 for raw ones
+HEAVY_TAIL = 8.0  # (q99.5 − q25) / (q75 − q25) is about 3 for transformed markers, and over 12 for raw ones
 
 
 def check_finite(table: Table, cells: pd.Index, name: str) -> None:
@@ -41,6 +41,6 @@ def check_transformed(x: np.ndarray, variables: pd.Index) -> None:
             f".X looks like raw counts. Run sc.pp.normalize_total and sc.pp.log1p, or pp.arcsinh, {anyway}"
         )
     signal = (x - x.min(0))[x > x.min(0)]
-    low, high, tail = np.quantile(signal, [0.25, 0.75, 0.97]) if len(signal) > 100 else (0, 0, 0)
+    low, high, tail = np.quantile(signal, [0.25, 0.75, 0.995]) if len(signal) > 100 else (0, 0, 0)
     if tail - low > HEAVY_TAIL * (high - low):
         raise ValueError(f".X looks like untransformed intensities. Run pp.arcsinh or sc.pp.log1p, {anyway}")

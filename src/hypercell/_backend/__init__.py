@@ -13,6 +13,7 @@ from hypercell._backend.arrays import (
     segment_sum,
     smallest,
     softmax,
+    take,
     to_device,
     to_host,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "session",
     "smallest",
     "softmax",
+    "take",
     "to_device",
     "to_host",
 ]

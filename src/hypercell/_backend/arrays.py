@@ -97,6 +97,11 @@ def softmax(logits: Array) -> Array:
     return weights
 
 
+def take(x: Array, rows: Array) -> Array:
+    """Gather rows, as x[rows] does but several times faster when they are short."""
+    return np.take(x, rows, axis=0) if is_numpy(x) else x[rows]
+
+
 def argsort(x: Array) -> Array:
     """Order a vector, ties by position."""
     return namespace(x).argsort(x, stable=True)

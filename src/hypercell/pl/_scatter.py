@@ -99,7 +99,7 @@ def scatter(
         for text in [ax.title, *ax.texts, *(legend.get_texts() if legend else ())]:
             text.set(text=text.get_text().removeprefix(GUARD), parse_math=False)
         ax.set(xlabel="", ylabel="")
-    palettes = {key: list(shown.uns[f"{key}_colors"]) for key in labelled}
+    palettes = {key: list(shown.uns[f"{key}_colors"]) for key in labelled if key in color}
     for key, colors in palettes.items():
         _keep_palette(adata, key, colors)
     return panels, palettes

@@ -9,7 +9,7 @@ import numpy as np
 from hypercell._adata.columns import read_batches, read_mask
 from hypercell._adata.options import Seed, as_list, as_seed, listing, one_of
 from hypercell._adata.reader import read_result
-from hypercell._adata.records import ALIGNMENT, EMBEDDING, STEPS, Record, claim, write
+from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, Record, claim, write
 from hypercell._adata.table import Table
 from hypercell._backend import session
 from hypercell._core import align
@@ -105,6 +105,8 @@ def hpa_align(
     """
     params = _method_params(method, rotate, steps, rotation)
     source = read_result(adata, EMBEDDING, use_rep)
+    if source.record and source.record.step == STEPS[MAP]:
+        raise ValueError(f"obsm[{use_rep!r}] is a map, which has lost too much to align in. Align the embedding.")
     claim(adata, key_added, source=source.slot)
     batches = read_batches(adata, batch_key)
     fixed = None if reference is None else batches.find(reference, batch_key)

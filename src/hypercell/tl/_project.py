@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 GUIDES = 15  # reference cells that place a new cell and vote on its labels
+REACH = 2.0  # in the map's kernel widths: guides this close together count as one place
 UNNAMED = "query"  # the batch of a query that names none
 
 
@@ -52,7 +53,7 @@ def _unpacked(found: Array) -> Neighbors:
 
 
 def _place(positions: Array, found: Array, width: float) -> Array:
-    return place(_unpacked(found), positions, width)
+    return place(_unpacked(found), positions, REACH * width)
 
 
 def _vote(codes: Array, found: Array) -> Array:

@@ -54,6 +54,8 @@ def pseudotime(
 ) -> None:
     """Order cells by their geodesic distance from a root in the map, in `obs[key_added]`.
 
+    The order is best when :func:`poincare_map` was given the root.
+
     Parameters
     ----------
     adata

@@ -83,6 +83,7 @@ def _fit(
     if _mingling(cloud * scale + shift, leader) < _mingling(cloud + unscaled, leader) - SCALE_HARM:
         scale, shift = 1.0, unscaled
     doubt = min(2 / (len(cloud) * lengths[best] + 1e-300), 1)  # James-Stein: few cells show large moves only
+    doubt = doubt if len(leader) > 2 else 1  # and so few show no spread to compare a move with
     shift = shift - doubt * (mean * scale + shift - mean)
     return _Fit(Similarity(base, scale * linear, shift), batch.moved(scale, shift), prices[best])
 

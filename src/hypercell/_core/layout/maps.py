@@ -5,22 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components, dijkstra
 
 from hypercell import geometry
-from hypercell._backend import Array, like, map_blocks, namespace, to_host
+from hypercell._backend import Array, like, map_blocks, namespace
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
+from hypercell._core.layout.paths import path_lengths, travel_times
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, entropic_weights, find_neighbors, search
-from hypercell._core.sampling import split_by
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
 N_NEIGHBORS = 30
 PERPLEXITY_SHARE = 2 / 3  # of the neighbours; flatter than t-SNE's third, which keeps more of them
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
 BEACONS = 96  # cells to which all others keep their path lengths
-PATH_NEIGHBORS = 20
 MEAN_DISTANCE = 2.8  # between cells: fills the disk without pressing them to its rim
 FARTHEST = 12.0  # no tether is longer, so that far outliers stay inside the rim
 WIDTH = 0.08  # of the kernel, up to SKETCH cells
@@ -28,34 +25,13 @@ SKETCH_SCHEDULE = Schedule(300, 384, 0.2, (3 * WIDTH, WIDTH), exaggeration=(12, 
 FULL_SCHEDULE = Schedule(120, 256, 0.1, (WIDTH, WIDTH), exaggeration=(4, 1.5), tension=(0.5, 0.5))
 GUIDES = 5  # cells of the sketch from which each other cell starts
 PLACING_STEPS = 5
+PLACING_PERPLEXITY = 0.8  # as a share of the guides: nearly even, so that their majority decides
+ROOT_SHARE = 0.4  # of the beacons, which a root replaces: fewer lose its order, more bend the map
 
 
 def kernel_width(n_cells: int) -> float:
     """Narrow the kernel as cells get denser."""
     return WIDTH * min(SKETCH / n_cells, 1) ** 0.25
-
-
-def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
-    """Link each two parts of a disconnected graph by their nearest pair of cells."""
-    links, firsts = [], np.cumsum([0, *np.bincount(part)])
-    for a, rows in enumerate(split_by(part, n_parts)):
-        near = search(cloud[rows], cloud, 1, recall=1)
-        ends = np.lexsort((near.distances[:, 0], part))[firsts[:a]]
-        links.append((rows[near.indices[ends, 0]], ends, near.distances[ends, 0] + 1e-30))
-    starts, ends, lengths = map(np.concatenate, zip(*links, strict=True))
-    return sparse.coo_array((lengths, (starts, ends)), (len(part),) * 2)
-
-
-def path_lengths(cloud: Cloud, near: Neighbors, sources: np.ndarray) -> np.ndarray:
-    """Measure paths from every cell to the `sources`. Gaps in the graph are crossed at their true length."""
-    edges = to_host(near.indices[:, :PATH_NEIGHBORS]), to_host(near.distances[:, :PATH_NEIGHBORS]) + np.float32(1e-30)
-    graph = Graph.from_rows(*edges).to_scipy().astype(float)
-    n_parts, part = connected_components(graph, directed=False)
-    if n_parts > 1:
-        graph = graph + _bridges(Cloud(to_host(cloud.points), cloud.hyperbolic), part, n_parts)
-    graph = graph.maximum(graph.T).tocsr()
-    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
-    return dijkstra(graph, indices=sources).T
 
 
 def _classical_scaling(lengths: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
@@ -78,7 +54,7 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
     xp = namespace(positions)
 
     def mode(indices: Array, distances: Array) -> Array:
-        weights = xp.astype(entropic_weights(distances, max(indices.shape[1] / 2, 1)), xp.float64)
+        weights = xp.astype(entropic_weights(distances, max(indices.shape[1] * PLACING_PERPLEXITY, 1)), xp.float64)
         theirs = positions[indices]
         chords = 2 * (pairwise_cosh(theirs, theirs) - 1)
         best = xp.argmin((xp.log1p(chords / width**2) @ weights[..., None])[..., 0], axis=1)
@@ -91,14 +67,22 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
     return map_blocks(mode, near.indices, near.distances, width=near.indices.shape[1] ** 2)
 
 
-def draw_map(cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator) -> Array:
-    """Lay the cloud out in `n_comps` hyperbolic dimensions. Return Lorentz coordinates about their centroid."""
+def draw_map(
+    cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator, root: Cloud | None = None
+) -> Array:
+    """Lay the cloud out in `n_comps` hyperbolic dimensions. Return Lorentz coordinates about their centroid.
+
+    Given a `root`, a cloud of one point, distances from it follow `travel_times`.
+    """
     n, x = len(cloud), cloud.points
     chosen = like(rng.choice(n, SKETCH, replace=False), x) if n > SKETCH else slice(None)
     sketch = cloud[chosen]
     near = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1))
     beacons = rng.choice(len(sketch), min(BEACONS, len(sketch)), replace=False)
     lengths = path_lengths(sketch, near, beacons)
+    if root is not None:
+        n_copies, nearest = int(ROOT_SHARE * len(beacons)), int(search(sketch, root, 1).indices[0, 0])
+        beacons[:n_copies], lengths[:, :n_copies] = nearest, travel_times(sketch, near, nearest)
     typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-20], 0.9) if lengths.max() > 1e-20 else 1).mean()
     lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
     goals = like(np.exp(lengths, dtype=np.float32, order="C"), x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,6 +53,22 @@ class Graph:
         indptr = torch.searchsorted(keys, torch.arange(shape[0] + 1, device=keys.device) * shape[1])
         return cls(indptr, (keys % shape[1]).int(), sums)
 
+    @classmethod
+    def stacked(cls, parts: Sequence[Graph]) -> Graph:
+        """Put the rows of several graphs one after another."""
+        xp = namespace(parts[0].indptr)
+        indptr = xp.cumulative_sum(
+            xp.concat([part.indptr[1:] - part.indptr[:-1] for part in parts]), include_initial=True
+        )
+        return cls(indptr, xp.concat([part.indices for part in parts]), xp.concat([part.weights for part in parts]))
+
+    def pooled(self, group: Array, n_groups: int) -> Graph:
+        """Add up the rows of each group. The columns have to be groups already."""
+        if is_numpy(group):
+            pooling = sparse.csc_array((np.ones(len(group)), group, np.arange(len(group) + 1)), (n_groups, len(group)))
+            return Graph.from_scipy(pooling.tocsr() @ self.to_scipy(n_groups))
+        return Graph.from_edges(group[self.sources], self.indices, self.weights, (n_groups, n_groups))
+
     @cached_property
     def sources(self) -> Array:
         """The row of each edge."""
@@ -77,11 +94,14 @@ class Graph:
     def row_sums(self, values: Array) -> Array:
         """Add up the values of each row's edges."""
         if is_numpy(values):
-            edges = np.arange(len(values), dtype=np.int32)
-            return Graph(self.indptr, edges, np.ones(len(values), values.dtype)).to_scipy(max(len(values), 1)) @ values
+            sums, filled = np.zeros((len(self), *values.shape[1:]), values.dtype), np.diff(self.indptr) > 0
+            sums[filled] = np.add.reduceat(values, self.indptr[:-1][filled])
+            return sums
         import torch
 
-        sums = torch.segment_reduce(values.reshape(len(values), -1), "sum", offsets=self.indptr, unsafe=True)
+        sums = torch.segment_reduce(
+            values if values.ndim > 1 else values[:, None], "sum", offsets=self.indptr, unsafe=True
+        )
         return sums.reshape(len(self), *values.shape[1:])
 
     def __matmul__(self, x: Array) -> Array:

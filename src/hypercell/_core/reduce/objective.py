@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
-from hypercell._backend import Array, map_blocks, namespace
+from hypercell._backend import Array, blocks, map_blocks, namespace, run_all, take
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.model import Model
 
@@ -30,6 +31,12 @@ class Objective:
     masses: Array
     partners: Array | None  # the prototypes that stand for all in the sums over pairs; None for all themselves
 
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, Graph]]:
+        return [
+            (rows, self.coarse[rows]) for rows in blocks(self.masses, 2 * len(self.coarse.indices) // len(self.masses))
+        ]
+
     def __call__(self, z: Array) -> Evaluation:
         xp, model, h = namespace(z), self.model, self.masses
         a, b = model.lift(z)
@@ -46,12 +53,16 @@ class Objective:
 
         sums = map_blocks(against_all, a, width=len(others))
         if isinstance(self.coarse, Graph):
-            graph = self.coarse
-            value, slope = model.link(xp.vecdot(a[graph.sources], b[graph.indices]))
-            linked, pulled = (
-                xp.sum(graph.weights * value),
-                graph.row_sums((graph.weights * slope)[:, None] * b[graph.indices]),
-            )
+
+            def along_edges(block: tuple[slice, Graph]) -> Array:
+                rows, part = block
+                theirs = take(b, part.indices)
+                value, slope = model.link(xp.einsum("ij,ij->i", take(a[rows], part.sources), theirs))
+                theirs *= (part.weights * slope)[:, None]
+                return xp.concat([part.row_sums((part.weights * value)[:, None]), part.row_sums(theirs)], axis=1)
+
+            found = xp.concat(run_all(along_edges, self._blocks, a))
+            linked, pulled = xp.sum(found[:, 0]), found[:, 1:]
         else:
             value, slope = model.link(a @ b.T)
             linked, pulled = xp.sum(self.coarse * value), (self.coarse * slope) @ b

@@ -14,6 +14,7 @@ from hypercell._backend import (
     segment_argmin,
     segment_sum,
     softmax,
+    take,
 )
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.affinities import LowRank, Sparse
@@ -22,6 +23,7 @@ from hypercell._core.reduce.objective import Evaluation, Objective
 from hypercell._core.reduce.sizes import Bounds, admit
 
 HALVINGS = 8  # of a step, before the plan counts as settled
+LEAST_SHARE = 0.15  # of a cell's affinity, which a prototype has to hold to be among its local options
 SOFT_START = 0.05  # of each cell's mass is spread over all prototypes
 
 
@@ -69,9 +71,8 @@ class HardPlan:
         if isinstance(problem.affinity, LowRank):
             pooled = problem.affinity.pooled(self.assignment, m)
             return Objective(problem.model, pooled @ pooled.T, masses, None)
-        edges = [(self.assignment[rows][part.sources], part.indices, part.weights) for rows, part in self._links]
-        rows, columns, weights = (xp.concat(part) for part in zip(*edges, strict=True))
-        coarse = Graph.from_edges(rows, columns, weights / xp.sum(weights), (m, m))
+        coarse = Graph.stacked([part for _, part in self._links]).pooled(self.assignment, m)
+        coarse = replace(coarse, weights=coarse.weights / xp.sum(coarse.weights))
         return Objective(problem.model, coarse, masses, problem.partners)
 
     def centrality(self) -> Array:
@@ -87,18 +88,22 @@ class HardPlan:
 
     def _local_wishes(self, z: Array, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
         xp, (a, b) = namespace(z), self.problem.model.lift(z)
-        counts = (part.indptr[1:] - part.indptr[:-1])[part.sources]
-        starts = xp.cumulative_sum(counts, include_initial=True)  # each link as an option, against each of its row
-        option = xp.repeat(xp.arange(len(counts), device=z.device), counts)
-        other = xp.arange(len(option), device=z.device) + (part.indptr[part.sources] - starts[:-1])[option]
-        links = self.problem.model.link(xp.vecdot(a[part.indices[option]], b[part.indices[other]]))[0]
-        cost = found.crowding[part.indices] + found.attraction * Graph(starts, other, links).row_sums(
-            links * part.weights[other]
+        is_own = part.indices == self.assignment[rows][part.sources]
+        (offers,) = xp.nonzero(is_own | (part.weights >= LEAST_SHARE * part.row_sums(part.weights)[part.sources]))
+        cells, offered = part.sources[offers], part.indices[offers]
+        counts = (part.indptr[1:] - part.indptr[:-1])[cells]  # each offer is priced against every link of its cell
+        starts = xp.cumulative_sum(counts, include_initial=True)
+        offer = xp.repeat(xp.arange(len(counts), device=z.device), counts)
+        link = xp.arange(len(offer), device=z.device) + (part.indptr[cells] - starts[:-1])[offer]
+        pulls = (
+            self.problem.model.link(xp.einsum("ij,ij->i", take(a, offered[offer]), take(b, part.indices[link])))[0]
+            * part.weights[link]
         )
+        cost = found.crowding[offered] + found.attraction * segment_sum(pulls, offer, len(counts))
         if groups := self.problem.groups:
-            cost = xp.where(groups[0][rows][part.sources] == groups[1][part.indices], cost, xp.inf)
-        best = segment_argmin(cost, part.sources, len(part))
-        return part.indices[best], cost[part.indices == self.assignment[rows][part.sources]] - cost[best]
+            cost = xp.where(groups[0][rows][cells] == groups[1][offered], cost, xp.inf)
+        best = segment_argmin(cost, cells, len(part))
+        return offered[best], cost[is_own[offers]] - cost[best]
 
     def _wishes(self, z: Array, found: Evaluation) -> tuple[Array, Array]:
         """Solve the linearised problem: each cell's cheapest prototype, and what moving there would gain."""

@@ -52,8 +52,7 @@ def _partition(
     if n_prototypes in (1, len(cloud)):
         return like(np.arange(len(cloud)) % n_prototypes, cloud.points)
     if given is None or not given.nnz:
-        near = _neighbors(cloud)
-        graph, links = smoothing_graph(near), near.indices
+        graph, links = smoothing_graph(_neighbors(cloud))
     else:
         graph = Sparse.of(given, cloud.points).graph
         links = like(_strongest(graph.to_scipy()), cloud.points)

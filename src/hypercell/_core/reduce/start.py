@@ -15,7 +15,9 @@ from hypercell._backend import (
     namespace,
     segment_argmin,
     segment_sum,
+    smallest,
     softmax,
+    take,
     to_host,
 )
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
@@ -25,6 +27,7 @@ from hypercell._core.sampling import group_centers
 SMOOTHING_NEIGHBORS, SMOOTHING_STEPS = 15, 4
 CONTRAST = 7.0  # weights fall with distance relative to a near neighbour's: broad in noise, sharp on a clean manifold
 SCALE_NEIGHBOR = 2  # that neighbour, counted from 0
+HUB_DISCOUNT = 0.75  # of a neighbour's own sparsity, or the hubs of large groups would draw small groups in
 WHITENING = 0.7  # the power by which directions are discounted for their noise; 1 would whiten it
 NOISE_CELLS = 20_000  # from which that noise is estimated
 OWN_SHARE = 0.1  # of a cell's own coordinates, restored at each step
@@ -32,17 +35,30 @@ LINKS = 4  # nearest neighbours along which cells merge and move
 POOLING_SIZE = 40  # for prototypes this large on average, cells are first pooled at random, a few together
 SIZE_POWER, SPARSITY_POWER = 1.5, 0.3  # both tilt Ward's cost towards keeping small and sparse groups apart
 MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round
+ENDGAME = 1.5  # below this many clusters for each prototype, those that are too small merge first
 UNLINKED_PRICE = 4.0  # for merging clusters that the graph does not join
 POLISHING_STEPS = 1
 
 
-def smoothing_graph(near: Neighbors) -> Graph:
-    """Weigh neighbours for denoising."""
-    near = near.nearest(SMOOTHING_NEIGHBORS)
-    squares = near.distances**2
-    scale = at_least(squares[:, min(SCALE_NEIGHBOR, squares.shape[1] - 1), None], 1e-30)
-    roots = Graph.from_rows(near.indices, softmax((squares[:, :1] - squares) / (scale / CONTRAST)) ** 0.5).symmetrized()
-    return replace(roots, weights=roots.weights**2)  # averaging roots favours mutual neighbours
+def smoothing_graph(near: Neighbors) -> tuple[Graph, Array]:
+    """Weigh neighbours for denoising, and list each cell's closest."""
+    xp, k = namespace(near.distances), min(SMOOTHING_NEIGHBORS, near.indices.shape[1])
+    sparsity = xp.mean(near.distances[:, :k] ** 2, axis=1)
+
+    def weigh(indices: Array, distances: Array) -> Array:
+        squares = distances**2
+        scale = at_least(squares[:, min(SCALE_NEIGHBOR, k - 1), None] + 1e-6 * squares[:, -1:], 1e-30)
+        costs = squares - HUB_DISCOUNT * xp.minimum(sparsity[indices], squares[:, -1:])
+        best = smallest(costs, k)
+        weights = softmax(
+            xp.take_along_axis(costs - xp.min(costs, axis=1, keepdims=True), best, axis=1) / (scale / -CONTRAST)
+        )
+        return xp.stack([xp.astype(xp.take_along_axis(indices, best, axis=1), xp.float64), weights**0.5], axis=1)
+
+    found = map_blocks(weigh, near.indices, near.distances, width=near.indices.shape[1])
+    links = xp.astype(found[:, 0], xp.int32)
+    roots = Graph.from_rows(links, xp.astype(found[:, 1], xp.float32)).symmetrized()
+    return replace(roots, weights=roots.weights**2), links  # averaging roots favours mutual neighbours
 
 
 def _denoise(x: Array, graph: Graph) -> Array:
@@ -75,16 +91,19 @@ def _renumber(label: Array) -> tuple[Array, int]:
     return (xp.cumulative_sum(used) - 1)[label], int(xp.sum(used))
 
 
-def _merge_round(totals: Array, pairs: tuple[Array, Array], prices: Array, n_prototypes: int, most: int) -> Array:
+def _merge_round(totals: Array, pairs: tuple[Array, Array], prices: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """Join the cheapest clusters that choose each other. `totals` sums coordinates, then sparsity, then ones."""
     xp, k, sizes = namespace(totals), totals.shape[0], totals[:, -1]
     means = totals / sizes[:, None]
+    means[:, -1] = sizes
 
     def ward(a: Array, b: Array) -> Array:
-        gap, together = means[a, :-2] - means[b, :-2], sizes[a] + sizes[b]
-        cost = (xp.vecdot(gap, gap) + 1e-12) * (sizes[a] * sizes[b] / together) ** SIZE_POWER
-        cost = cost * (means[a, -2] + means[b, -2]) ** SPARSITY_POWER
-        return xp.where(together > most, cost * 1e6, cost)
+        first, second = take(means, a), take(means, b)
+        gap, together = (first - second)[:, :-2], first[:, -1] + second[:, -1]
+        cost = (xp.vecdot(gap, gap) + 1e-12) * (first[:, -1] * second[:, -1] / together) ** SIZE_POWER
+        cost = cost * (first[:, -2] + second[:, -2]) ** SPARSITY_POWER
+        urgent = (xp.minimum(first[:, -1], second[:, -1]) < bounds[0]) & (k < ENDGAME * n_prototypes)
+        return xp.where(together > bounds[1], cost * 1e6, xp.where(urgent, cost * 1e-6, cost))
 
     cost = map_blocks(ward, *pairs, width=totals.shape[1]) * prices
     edges = xp.arange(len(cost), device=cost.device)
@@ -103,7 +122,7 @@ def _merge_round(totals: Array, pairs: tuple[Array, Array], prices: Array, n_pro
 
 
 def _agglomerate(
-    x: Array, links: Array, sparsity: Array, n_prototypes: int, most: int, rng: np.random.Generator
+    x: Array, links: Array, sparsity: Array, n_prototypes: int, bounds: Bounds, rng: np.random.Generator
 ) -> Array:
     xp, n = namespace(x), x.shape[0]
     cells = xp.arange(n, device=x.device)
@@ -126,7 +145,7 @@ def _agglomerate(
             nearest = xp.where(two[:, 0] == alone, two[:, 1], two[:, 0])
             offered = xp.concat([pairs[0], alone]), xp.concat([pairs[1], nearest])
             prices = xp.concat([prices, degree[alone] + UNLINKED_PRICE])
-        label, k = _renumber(_merge_round(totals, offered, prices, n_prototypes, most))
+        label, k = _renumber(_merge_round(totals, offered, prices, n_prototypes, bounds))
     return label[assignment]
 
 
@@ -138,7 +157,7 @@ def _polish(x: Array, links: Array, assignment: Array, n_prototypes: int, bounds
         options = xp.concat([assignment[:, None], assignment[links]], axis=1)
 
         def costs(rows: Array, options: Array, centers: Array = centers) -> Array:
-            gaps = centers[options] - rows[:, None]
+            gaps = take(centers, options) - rows[:, None]
             return xp.vecdot(gaps, gaps)
 
         cost = map_blocks(costs, x, options, width=x.shape[1] * options.shape[1])
@@ -158,6 +177,6 @@ def start_partition(
     del gaps
     unit = float(at_least(xp.mean(sparsity), 1e-30))
     x = _denoise(x / unit**0.5, graph)
-    assignment = _agglomerate(x, links, sparsity / unit + 1e-3, n_prototypes, bounds[1], rng)
+    assignment = _agglomerate(x, links, sparsity / unit + 1e-3, n_prototypes, bounds, rng)
     assignment = like(repair(to_host(x), to_host(assignment), n_prototypes, bounds), x)
     return _polish(x, links, assignment, n_prototypes, bounds)

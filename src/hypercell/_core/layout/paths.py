@@ -1,0 +1,52 @@
+"""Distances along the neighbour graph, which give a map its global order."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from hypercell._backend import to_host
+from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
+from hypercell._core.sampling import split_by
+
+PATH_NEIGHBORS = 20
+PACE_NEIGHBOR = 14  # the distance to this neighbour, counted from 0, stands for the speed of a cell's change
+MAX_PACE = 10.0  # that speed stays within this factor of the mean
+TRAVEL_NEIGHBORS = 8  # few, so that paths cannot skip slow stretches
+
+
+def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
+    """Link each two parts of a disconnected graph by their nearest pair of cells."""
+    links, firsts = [], np.cumsum([0, *np.bincount(part)])
+    for a, rows in enumerate(split_by(part, n_parts)):
+        near = search(cloud[rows], cloud, 1, recall=1)
+        ends = np.lexsort((near.distances[:, 0], part))[firsts[:a]]
+        links.append((rows[near.indices[ends, 0]], ends, near.distances[ends, 0] + 1e-30))
+    starts, ends, lengths = map(np.concatenate, zip(*links, strict=True))
+    return sparse.coo_array((lengths, (starts, ends)), (len(part),) * 2)
+
+
+def path_lengths(cloud: Cloud, near: Neighbors, sources: np.ndarray) -> np.ndarray:
+    """Measure paths from every cell to the `sources`. Gaps in the graph are crossed at their true length."""
+    edges = to_host(near.indices[:, :PATH_NEIGHBORS]), to_host(near.distances[:, :PATH_NEIGHBORS]) + np.float32(1e-30)
+    graph = Graph.from_rows(*edges).to_scipy().astype(float)
+    n_parts, part = connected_components(graph, directed=False)
+    if n_parts > 1:
+        graph = graph + _bridges(Cloud(to_host(cloud.points), cloud.hyperbolic), part, n_parts)
+    graph = graph.maximum(graph.T).tocsr()
+    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
+    return dijkstra(graph, indices=sources).T
+
+
+def travel_times(cloud: Cloud, near: Neighbors, root: int) -> np.ndarray:
+    """Measure paths from the root with dense stretches lengthened, since cells pile up where they change slowly.
+
+    The result is a column, with the mean of the plain path lengths.
+    """
+    indices, distances = to_host(near.indices), to_host(near.distances)
+    spacing = distances[:, min(PACE_NEIGHBOR, distances.shape[1] - 1)]
+    pace = np.clip(spacing / (spacing.mean() + 1e-30), 1 / MAX_PACE, MAX_PACE)
+    paced = Neighbors(indices, distances / pace[:, None] / pace[indices]).nearest(TRAVEL_NEIGHBORS)
+    plain, times = (path_lengths(cloud, graph, np.array([root])) for graph in (near, paced))
+    return times * (plain.mean() / (times.mean() + 1e-300))
