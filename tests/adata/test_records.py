@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+from helpers import analyse, contents, refused, reloaded
+from numpy.testing import assert_allclose
+
+import hypercell as hc
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1.h5ad"
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_results_survive_saving(analysed, kind, tmp_path):
+    loaded = reloaded(analysed, tmp_path, kind)
+    assert contents(loaded) == contents(analysed)
+    hc.tl.poincare_map(loaded)
+    assert (loaded.obsm["X_poincare"] == analysed.obsm["X_poincare"]).all()
+
+
+def test_a_second_run_replaces_the_first_cleanly(analysed):
+    before = contents(analysed)
+    hc.tl.distr_reduction(analysed, 30, solver="mirror_descent")
+    hc.pl.poincare(analysed, "prototype", show=False)
+    assert contents(analyse(analysed)) == before
+
+
+@pytest.mark.parametrize("n_cells", [600, 5000])
+def test_a_subset_is_not_stale_but_a_recomputed_source_is(n_cells):
+    adata = analyse(hc.datasets.tree(n_cells))[::-3, :40].copy()
+    hc.pp.neighbors(adata)
+    hc.tl.hyperbolic_embed(adata)
+    for tool in (hc.tl.poincare_map, hc.tl.distr_reduction, hc.pp.neighbors, hc.get.corrected):
+        with refused(adata, "'X_lorentz_hpa' is stale.*hpa_align"):
+            tool(adata)
+    hc.pp.neighbors(adata, use_rep="X_lorentz_hpa")
+    hc.tl.hpa_align(adata, "batch")
+    with refused(adata, "'prototype' is stale"):
+        hc.get.metacells(adata, layer="counts")
+    with pytest.warns(UserWarning, match="'X_poincare' is stale"):
+        hc.pl.poincare(adata, show=False)
+
+
+def test_staleness_reaches_through_the_chain(analysed):
+    analysed.X[:, 0] *= 2
+    with refused(analysed, r"'X_lorentz' is stale: \.X"):
+        hc.tl.poincare_map(analysed)
+    with refused(query := hc.datasets.tree(10), "In the reference.*stale"):
+        hc.tl.project(query, analysed)
+
+
+@pytest.mark.parametrize("uns_merge", [None, "same", "unique", "first"])
+def test_concatenated_results_are_refused_until_adopted(analysed, uns_merge):
+    both = ad.concat([analysed, analyse(hc.datasets.tree(500, rng=1))], uns_merge=uns_merge, index_unique="-")
+    for tool in (hc.tl.poincare_map, lambda adata: hc.tl.hpa_align(adata, "batch"), hc.metrics.prototype_report):
+        with refused(both, r"Run tl\."):
+            tool(both)
+    hc.pp.to_lorentz(both, "X_lorentz_hpa")
+    hc.tl.poincare_map(both)
+    assert both.obsm["X_poincare"].shape == (1100, 2)
+
+
+def test_a_newer_format_asks_for_an_upgrade(analysed):
+    analysed.uns["X_lorentz_hpa"]["format"] = 2
+    with refused(analysed, "format 2.*Upgrade"):
+        hc.tl.poincare_map(analysed)
+
+
+def test_format_1_opens_plots_and_takes_a_projection():
+    """The file was made by data/make_format_1.py. It is never remade: later versions have to read it as it is."""
+    stored = ad.read_h5ad(FORMAT_1)
+    query = ad.AnnData(stored.X.copy(), stored.obs[["batch"]], stored.var)
+    query.obsm["adopted"] = stored.obsm["adopted"]
+    hc.pp.to_lorentz(query, "adopted", key_added="adopted")
+    hc.tl.project(query, stored, labels="branch")
+    for key in ("X_lorentz", "X_lorentz_hpa", "few", "published"):
+        assert_allclose(query.obsm[key], stored.obsm[key], atol=1e-6)
+    assert np.median(hc.geometry.ball_distance(query.obsm["X_poincare"], stored.obsm["X_poincare"])) < 0.2
+    assert (query.obs["prototype"].to_numpy() == stored.obs["prototype"].to_numpy()).mean() > 0.8
+    assert hc.get.corrected(stored).shape == stored.shape
+    assert hc.get.metacells(stored, layer="counts").X.sum() == stored.layers["counts"].sum()
+    for basis in ("X_poincare", "ball", "few"):
+        assert hc.pl.poincare(stored, "hyperbolic_pseudotime", basis=basis, edges=True, prototypes=True, show=False)
+    for key in ("prototype", "grid", "soft"):
+        assert hc.pl.prototypes(stored, "branch", key=key, show=False)
+    assert hc.pl.alignment(stored, show=False)

@@ -1,0 +1,149 @@
+"""Bad input is refused with its cause, and changes nothing."""
+
+import numpy as np
+import pytest
+from helpers import blobs, contents, make, refused
+
+import hypercell as hc
+from hypercell._adata.table import Table
+
+READ_FEATURES = {
+    "hyperbolic_embed": hc.tl.hyperbolic_embed,
+    "poincare_map": hc.tl.poincare_map,
+    "distr_reduction": hc.tl.distr_reduction,
+    "neighbors": hc.pp.neighbors,
+    "mmd": lambda adata: hc.metrics.mmd(adata, "batch"),
+    "knn_auc": lambda adata: hc.metrics.knn_auc(adata, "batch"),
+}
+READ_BATCHES = {
+    "hyperbolic_embed": lambda adata: hc.tl.hyperbolic_embed(adata, per_batch="bad"),
+    "hpa_align": lambda adata: hc.tl.hpa_align(adata, "bad"),
+    "distr_reduction": lambda adata: hc.tl.distr_reduction(adata, groupby="bad"),
+    "project": lambda adata: hc.tl.project(adata, adata.copy(), batch_key="bad"),
+    "metacells": lambda adata: hc.get.metacells(adata, func="mean", groupby="bad"),
+    "mmd": lambda adata: hc.metrics.mmd(adata, "bad"),
+    "knn_auc": lambda adata: hc.metrics.knn_auc(adata, "branch", "bad"),
+    "alignment_report": lambda adata: hc.metrics.alignment_report(adata, "bad"),
+    "alignment": lambda adata: hc.pl.alignment(adata, "bad"),
+}
+X = blobs([100])[0]
+
+
+def spoiled(value):
+    x = X.copy()
+    x[[4, 9], 2] = value
+    return x
+
+
+@pytest.mark.parametrize("tool", READ_FEATURES)
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (spoiled(np.nan), "2 cell.*'cell 4'"),
+        (spoiled(-np.inf), "2 cell.*'cell 4'"),
+        (X[:0], "empty: 0 cells"),
+        (np.tile(X[0], (100, 1)), "100 cell.*identical.*'cell 0'"),
+        (np.rint(np.abs(X)), "raw counts.*log1p"),
+        (np.exp(3 * X), "intensities.*arcsinh"),
+        (X.astype(complex), "real numbers"),
+    ],
+)
+def test_unfit_values(backend, tool, x, message):
+    with refused(adata := make(x, batch=np.arange(len(x)) % 2), message):
+        READ_FEATURES[tool](adata)
+
+
+@pytest.mark.parametrize("tool", READ_BATCHES)
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (np.where(np.arange(600) % 200 == 7, np.nan, 1), "'bad'.*missing for 3 cell.*'cell 7'"),
+        (np.where(np.arange(600) % 200 == 7, "", "a"), "'bad'.*missing for 3 cell"),
+        ([f"AAC{i}" for i in range(600)], "600 values.*barcodes"),
+        (np.arange(600) % 30 / 7, "measurement"),
+        (None, r"no obs\[.*'batch', 'branch'"),
+    ],
+)
+def test_unfit_batches(backend, analysed, tool, column, message):
+    if column is not None:
+        analysed.obs["bad"] = column
+    with refused(analysed, message):
+        READ_BATCHES[tool](analysed)
+
+
+@pytest.mark.parametrize(
+    ("tool", "options", "message"),
+    [
+        (hc.tl.hyperbolic_embed, {"n_comps": 51}, "from 1 to 50"),
+        (hc.tl.hyperbolic_embed, {"n_comps": 2.5}, "whole number"),
+        (hc.tl.hyperbolic_embed, {"curvature": 1}, "curvature"),
+        (hc.tl.hyperbolic_embed, {"method": "hydra"}, "'spectral', 'neighbors'"),
+        (hc.tl.hyperbolic_embed, {"use_rep": "X_lorentz"}, "hyperbolic already"),
+        (hc.tl.hyperbolic_embed, {"layer": "nope"}, "layers, 'counts'"),
+        (hc.tl.hyperbolic_embed, {"key_added": "a/b"}, "without '/'"),
+        (hc.tl.hyperbolic_embed, {"key_added": "mine"}, "did not write"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "use_rep": "X"}, "Euclidean"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "use_rep": "X_poincare"}, "is a map"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "reference": "nope"}, "has 'batch 1'"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "steps": ["scale"]}, "published"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "method": "published", "steps": []}, "steps"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "fit_on": [0, 1]}, "true or false"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "key_added": "X_lorentz"}, "overwrite"),
+        (hc.tl.poincare_map, {"n_comps": 4}, "from 2 to 3"),
+        (hc.tl.poincare_map, {"n_neighbors": 600}, "n_neighbors"),
+        (hc.tl.poincare_map, {"root": "stem"}, r"\(column, group\)"),
+        (hc.tl.poincare_map, {"rng": -1}, "rng"),
+        (hc.tl.pseudotime, {"root": 0, "use_rep": "X_lorentz"}, "not a map"),
+        (hc.tl.distr_reduction, {"n_prototypes": 10, "size_range": (70, 80)}, "8 to 8 are possible"),
+        (hc.tl.distr_reduction, {"n_prototypes": 2, "groupby": "batch"}, "one for each group"),
+        (hc.tl.distr_reduction, {"affinity": "nope"}, "'entropic'"),
+        (hc.tl.distr_reduction, {"affinity": "linear", "loss": "kl"}, "positive"),
+        (hc.tl.distr_reduction, {"support": (3, 3), "n_prototypes": 9}, "leave out"),
+        (hc.tl.distr_reduction, {"support": (3, 3), "geometry": "hyperbolic"}, "Lorentz"),
+        (hc.pp.neighbors, {"n_neighbors": 1}, "n_neighbors"),
+    ],
+)
+def test_impossible_options(analysed, tool, options, message):
+    analysed.uns["mine"] = {"precious": 1}
+    with refused(analysed, message):
+        tool(analysed, **options)
+
+
+def test_a_missing_step_is_named(cells):
+    for tool, step in [
+        (lambda adata: hc.tl.hpa_align(adata, "batch"), "hyperbolic_embed"),
+        (lambda adata: hc.tl.project(adata, adata.copy()), "hyperbolic_embed"),
+        (lambda adata: hc.tl.recenter(adata, 0), "poincare_map"),
+        (hc.pl.poincare, "poincare_map"),
+        (hc.get.corrected, "hpa_align"),
+        (hc.metrics.alignment_report, "hpa_align"),
+        (hc.get.metacells, "distr_reduction"),
+        (hc.pl.prototypes, "distr_reduction"),
+    ]:
+        with refused(cells, f"Run tl.{step}"):
+            tool(cells)
+
+
+def test_euclidean_coordinates_under_our_key(analysed):
+    analysed.obsm["X_lorentz"] = analysed.X.copy()
+    with refused(analysed, "does not hold the coordinates"):
+        hc.tl.hpa_align(analysed, "batch")
+
+
+def test_duplicate_names_where_a_cell_has_to_be_named(analysed):
+    analysed.obs.index = ["twin", "twin", *analysed.obs_names[2:]]
+    for tool in (hc.tl.distr_reduction, lambda adata: hc.tl.recenter(adata, "twin")):
+        with refused(analysed, "'twin'.*make_unique"):
+            tool(analysed)
+
+
+@pytest.mark.parametrize("tool", [hc.tl.hyperbolic_embed, lambda adata: hc.tl.hpa_align(adata, "branch")])
+def test_an_interrupt_changes_nothing(analysed, tool, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = contents(analysed)
+    monkeypatch.setattr(Table, "apply", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tool(analysed)
+    assert contents(analysed) == before

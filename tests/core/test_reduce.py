@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from helpers import blobs, distances, lorentz_points
+from numpy.testing import assert_allclose
+from scipy.stats import entropy
+
+from hypercell._backend import to_device, to_host
+from hypercell._core.neighbors import Cloud, find_neighbors
+from hypercell._core.reduce import Model, reduce
+from hypercell._core.reduce.affinities import Sparse, make_affinity, symmetric_entropic
+from hypercell._core.reduce.model import WIDTH
+from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
+from hypercell._core.reduce.solver import alternate
+
+MODELS = [
+    ("entropic", Model(True, "student", "kl")),
+    ("entropic", Model(False, "gaussian", "kl")),
+    ("symmetric_entropic", Model(False, "student", "squared")),
+    ("entropic", Model(True, "gaussian", "squared")),
+    ("linear", Model(False, "inner_product", "squared")),
+]
+X = blobs([15, 15, 10], 4, gap=4)[0]
+
+
+def affinities(name):
+    """The product's affinity, and its dense matrix."""
+    cloud = Cloud(to_device(X), False)
+    found = make_affinity(name, cloud, find_neighbors(cloud, 30))
+    if isinstance(found, Sparse):
+        return found, (matrix := found.graph.to_scipy().toarray().astype(float)) / matrix.mean()
+    return found, to_host(found.factor @ found.factor.T)
+
+
+def output_matrix(model, z, masses):
+    if model.kernel == "inner_product":
+        return z @ z.T
+    squares = 2 * (np.cosh(distances(z)) - 1) / WIDTH**2 if model.hyperbolic else distances(z) ** 2
+    kernel = np.exp(-squares) if model.kernel == "gaussian" else 1 / (1 + squares)
+    return kernel / (masses @ kernel @ masses)
+
+
+def four_index_sum(cx, cz, plan, loss):
+    a, b = cx[:, :, None, None], cz[None, None]
+    losses = (a - b) ** 2 if loss == "squared" else a * np.log(np.maximum(a, 1e-300) / b) - a + b
+    return np.einsum("ijkl,ik,jl->", losses, plan, plan)
+
+
+def positions(model):
+    return lorentz_points(5, 2, 0.3)[:, 1 - model.hyperbolic :]
+
+
+@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize(("affinity", "model"), MODELS)
+def test_the_recorded_objective_is_the_four_index_sum_and_never_rises(backend, affinity, model, soft):
+    options = {"group": np.zeros(40, int), "counts": np.array([5]), "bounds": (1, 40), "n_comps": 2, "support": None}
+    found = reduce(Cloud(to_device(X), False), affinity, model, soft=soft, rng=np.random.default_rng(0), **options)
+    plan = (found.plan.astype(float) if soft else np.eye(5)[found.assignment]) / 40
+    expected = four_index_sum(
+        affinities(affinity)[1], output_matrix(model, found.positions, plan.sum(0)), plan, model.loss
+    )
+    assert found.objective[-1] == pytest.approx(expected, rel=1e-5)
+    assert (np.diff(found.objective) <= 0).all()
+
+
+@pytest.mark.parametrize(("affinity", "model"), MODELS)
+def test_the_gradient_in_the_positions_matches_finite_differences(affinity, model):
+    objective = HardPlan(Problem(affinities(affinity)[0], model, 5, (1, 40)), np.arange(40) % 5).objective
+    z, direction = positions(model), np.random.default_rng(1).normal(size=(5, 2))
+    ahead, behind = (objective(model.descend(z, step * direction)).value for step in (1e-6, -1e-6))
+    assert np.vdot(objective(z).gradient, direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-4)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize(("affinity", "model"), [MODELS[0], MODELS[-1]])
+def test_the_plan_is_as_good_as_pots_from_the_same_start(affinity, model, soft):
+    ot = pytest.importorskip("ot")
+    (ours, cx), z, start = affinities(affinity), positions(model), np.arange(40) // 8
+    plan = HardPlan(Problem(ours, model, 5, (0, 40)), start)
+    history = alternate(SoftPlan.near(plan) if soft else plan, z, 100, fixed=True)[2]
+
+    first, name = np.eye(5)[start] / 40, {"kl": "kl_loss", "squared": "square_loss"}[model.loss]
+    theirs = ot.gromov.semirelaxed_gromov_wasserstein(
+        cx, output_matrix(model, z, first.sum(0)), loss_fun=name, G0=first
+    )
+    before, after = (four_index_sum(cx, output_matrix(model, z, t.sum(0)), t, model.loss) for t in (first, theirs))
+    assert history[-1] + ours.constant(model.loss) <= after + 0.01 * abs(before - after)
+
+
+def test_the_symmetric_entropic_affinity_is_doubly_stochastic_with_the_perplexity():
+    cloud = Cloud(blobs([100], 4)[0], False)
+    p = symmetric_entropic(cloud, find_neighbors(cloud, 30), 8).toarray()
+    assert_allclose(p, p.T)
+    assert_allclose(p.sum(1), 1, atol=0.01)
+    assert np.exp(entropy(p, axis=1)).min() > 7.9
+    assert np.median(np.exp(entropy(p, axis=1))) == pytest.approx(8, rel=0.02)

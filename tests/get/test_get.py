@@ -1,0 +1,75 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from helpers import align, blobs, make, refused, reloaded
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import hypercell as hc
+
+
+@pytest.mark.parametrize("func", ["sum", "mean"])
+@pytest.mark.parametrize("store", [np.uint8, np.float32, sparse.csr_matrix, sparse.csc_array])
+def test_metacells_equal_scanpys_aggregate(analysed, store, func):
+    analysed.layers["counts"] = counts = np.minimum(analysed.layers["counts"], 255).astype(float)
+    expected = sc.get.aggregate(analysed, "prototype", func, layer="counts").layers[func]
+    analysed.layers["counts"] = store(counts)
+    meta = hc.get.metacells(analysed, layer="counts", func=func)
+    assert sparse.issparse(meta.X)
+    assert_allclose(meta.X.toarray(), expected)
+
+
+def test_metacells_describe_their_cells_after_subsetting_and_go_back_into_scanpy(analysed, tmp_path):
+    analysed.obs["branch"] = analysed.obs["branch"].where(
+        (np.arange(600) % 2 == 0) & (analysed.obs["prototype"] != "3")
+    )
+    part = analysed[(analysed.obs["prototype"] != "1") & (analysed.obs["batch"] != "batch 1")]
+    meta = reloaded(hc.get.metacells(part, layer="counts", obs_keys=["branch", "time"]), tmp_path)
+    for name, row in meta.obs.iterrows():
+        own = part.obs[part.obs["prototype"] == name]
+        assert (row["size"], row["time"]) == (len(own), pytest.approx(own["time"].mean()))
+        assert row["medoid"] == analysed.uns["prototype"]["medoids"][int(name)]
+        if name == "3":
+            assert pd.isna(row[["branch", "branch_purity"]]).all()
+        else:
+            assert row["branch_purity"] == pytest.approx((own["branch"].dropna() == row["branch"]).mean())
+    assert_allclose(meta.obsm["X_poincare"][1], hc.geometry.to_ball(analysed.uns["prototype"]["positions"][2]))
+    sc.pp.normalize_total(meta)
+    assert len(hc.pl.poincare(meta, "branch", show=False).collections[0].get_offsets()) == 7
+
+
+def test_metacells_split_by_sample_conserve_totals_also_from_a_backed_file(analysed, tmp_path):
+    hc.tl.distr_reduction(analysed, use_rep="X_lorentz_hpa")
+    analysed.X = sparse.csr_matrix(analysed.layers["counts"])
+    analysed.write_h5ad(tmp_path / "a.h5ad")
+    meta = hc.get.metacells(ad.read_h5ad(tmp_path / "a.h5ad", backed="r"), groupby="batch")
+    assert meta.n_obs == len(analysed.obs[["prototype", "batch"]].drop_duplicates())
+    assert meta[meta.obs["batch"] == "batch 2"].X.sum() == analysed[analysed.obs["batch"] == "batch 2"].X.sum()
+
+
+def test_what_are_not_counts_are_not_summed(analysed):
+    with refused(analysed, "not hold counts.*'counts'"):
+        hc.get.metacells(analysed)
+
+
+def test_corrected_values_undo_a_planted_shift_in_the_inputs_units(backend):
+    clean, batch = blobs([700, 700, 600])[0] * 50 + 300, np.arange(2000) % 2
+    adata = make(clean + batch[:, None] * np.linspace(-60, 60, 10), batch=batch)
+    align(adata, reference=0)
+    values = hc.get.corrected(adata)
+    assert list(values.columns) == list(adata.var_names)
+    assert_array_equal(values[batch == 0], clean[batch == 0])
+    assert np.abs(values - clean)[batch == 1].to_numpy().mean() < 8
+    hc.tl.project(query := make(adata.X[:100, :], batch=batch[:100]), adata)
+    assert_allclose(hc.get.corrected(query), values[:100], atol=0.01)
+
+
+def test_corrected_values_need_all_dimensions_of_the_variables(cells):
+    cells.obsm["X_pca"] = cells.X
+    for options in ({}, {"use_rep": "X", "n_comps": 5}):
+        hc.tl.hyperbolic_embed(cells, **options)
+        hc.tl.hpa_align(cells, "batch")
+        with refused(cells, "all dimensions"):
+            hc.get.corrected(cells)

@@ -1,0 +1,137 @@
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import lift, make, refused
+from matplotlib.colors import to_hex
+from numpy.testing import assert_allclose
+
+import hypercell as hc
+
+
+def drawn(ax, label):
+    return next(part for part in ax.collections if part.get_label() == label)
+
+
+def points(ax):
+    return np.asarray(ax.collections[0].get_offsets())
+
+
+def in_order(xy):
+    return xy[np.lexsort(xy.T)]
+
+
+def test_each_cell_is_drawn_at_its_place_with_its_value(analysed):
+    labels, gene = hc.pl.poincare(analysed, ["branch", "gene 2"], layer="counts", show=False)
+    disk = analysed.obsm["X_poincare"]
+    assert_allclose(in_order(points(labels)), in_order(disk))
+    found = np.c_[points(gene), gene.collections[0].get_array()]
+    assert_allclose(in_order(found), in_order(np.c_[disk, analysed.layers["counts"][:, 1]]))
+    assert_allclose(np.linalg.norm(drawn(gene, "_boundary").get_segments()[0], axis=1), 1)
+    assert_allclose(hc.geometry.ball_distance(np.zeros(2), drawn(gene, "_rings").get_segments()[1]), 2)
+
+
+def test_palettes_are_read_from_and_kept_in_uns_and_missing_labels_are_grey(analysed):
+    analysed.obs["batch"] = analysed.obs["batch"].where(analysed.obs["batch"] != "batch 1")
+    analysed.uns["batch_colors"] = ["#ff0000", "#00ff00", "#0000ff"]
+    batch, _ = hc.pl.poincare(analysed, ["batch", "branch"], show=False)
+    assert set(map(to_hex, batch.collections[0].get_facecolors())) == {"#00ff00", "#0000ff", to_hex("lightgray")}
+    assert len(analysed.uns["branch_colors"]) == 7
+    assert list(analysed.uns["batch_colors"]) == ["#ff0000", "#00ff00", "#0000ff"]
+
+
+def test_groups_ax_and_return_fig_work_as_in_scanpy(analysed):
+    figure, ax = plt.subplots()
+    options = {"groups": "A", "palette": dict.fromkeys(analysed.obs["branch"], "red"), "legend_loc": "on data"}
+    assert hc.pl.poincare(analysed, "branch", ax=ax, return_fig=True, **options) is figure
+    assert (
+        list(map(to_hex, ax.collections[0].get_facecolors())).count("#ff0000") == (analysed.obs["branch"] == "A").sum()
+    )
+    assert "A" in [text.get_text() for text in ax.texts]
+
+
+@pytest.mark.parametrize("plot", [hc.pl.poincare, hc.pl.prototypes, hc.pl.alignment])
+def test_users_text_stays_text(analysed, plot):
+    names = ["_a/é", r"$5 \or $6", "$^$"]
+    analysed.obs["$_$"] = analysed.obs["batch"].cat.rename_categories(names)
+    figure = plot(analysed, "$_$", return_fig=True)
+    figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in figure.axes[-1].get_legend().get_texts()] == names
+
+
+def test_no_batch_is_drawn_on_top(analysed):
+    ax = hc.pl.poincare(analysed[analysed.obs["batch"].argsort().to_numpy()], "batch", show=False)
+    assert len(set(map(to_hex, ax.collections[0].get_facecolors()[-30:]))) == 3
+
+
+def test_a_center_refocuses_the_view_but_not_the_data(analysed):
+    before = analysed.obsm["X_poincare"].copy()
+    assert np.linalg.norm(points(hc.pl.poincare(analysed, center="cell 3", show=False)), axis=1).min() < 1e-9
+    assert (analysed.obsm["X_poincare"] == before).all()
+
+
+def test_edges_are_geodesics_and_prototypes_lie_at_frechet_means(analysed):
+    hc.pp.neighbors(analysed)
+    ax, g = hc.pl.poincare(analysed, edges=True, prototypes=True, show=False), hc.geometry
+    arcs = np.array(drawn(ax, "_edges").get_segments())
+    assert len(arcs) == analysed.obsp["connectivities"].nnz / 2
+    assert_allclose(g.ball_distance(arcs[:, 1:], arcs[:, :-1]).sum(1), g.ball_distance(arcs[:, 0], arcs[:, -1]))
+    mean = g.frechet_mean(lift(analysed.obsm["X_poincare"][analysed.obs["prototype"] == "2"]))
+    assert_allclose(drawn(ax, "_prototypes").get_offsets()[2], g.to_ball(mean), atol=1e-5)
+
+
+def test_a_3d_map_is_drawn_in_a_ball(analysed):
+    hc.tl.poincare_map(analysed, 3)
+    hc.pp.neighbors(analysed, 3)
+    figure = hc.pl.poincare(analysed, "branch", edges=True, prototypes=True, return_fig=True)
+    figure.savefig(io.BytesIO())
+    assert figure.axes[0].name == "3d"
+
+
+def test_without_a_map_the_principal_directions_are_drawn_and_named(analysed):
+    del analysed.obsm["X_poincare"]
+    ax = hc.pl.poincare(analysed, show=False)
+    assert "principal geodesic directions" in ax.texts[0].get_text()
+    assert points(ax)[:, 0].var() > points(ax)[:, 1].var()
+
+
+def test_thinning_a_crowd_keeps_the_rare_and_the_extreme():
+    rng, n = np.random.default_rng(0), 150_000
+    adata = make(rng.random((n, 1)), kind=pd.Categorical(np.where(np.arange(n) < 5, "rare", "common")))
+    adata.obsm["X_poincare"] = rng.uniform(-0.3, 0.3, (n, 2))
+    kind, value = hc.pl.poincare(adata, ["kind", "0"], groups="rare", palette=["blue", "red"], show=False)
+    assert len(points(kind)) < n / 2
+    assert list(map(to_hex, kind.collections[0].get_facecolors())).count("#ff0000") == 5
+    assert np.ptp(value.collections[0].get_array()) == np.ptp(adata.X)
+
+
+def test_prototypes_have_area_by_mass_with_pies_or_means(analysed):
+    pies, means = hc.pl.prototypes(analysed, ["batch", "time"], show=False)
+    groups = analysed.obs.groupby("prototype", observed=True)["time"].agg(["mean", "size"]).sort_values("mean")
+    assert_allclose(means.collections[0].get_array(), groups["mean"])
+    assert np.ptp(means.collections[0].get_sizes() / groups["size"].to_numpy()) < 1e-9
+    assert len(drawn(pies, "_pies").get_paths()) == 8 * 3
+
+
+def test_a_grid_is_an_image_of_means(analysed):
+    hc.tl.distr_reduction(analysed, support=(4, 5))
+    image = hc.pl.prototypes(analysed, "time", cmap="gray", show=False).images[0].get_array()
+    means = analysed.obs.groupby(analysed.obs["prototype"].astype(int))["time"].mean()
+    assert image.shape == (4, 5, 4)
+    assert_allclose(image.reshape(20, 4)[means.index, 0], (means - means.min()) / np.ptp(means), atol=0.01)
+
+
+def test_the_alignment_plot_quotes_the_report(analysed):
+    panels = hc.pl.alignment(analysed, label_key="branch", show=False)
+    report = hc.metrics.alignment_report(analysed, label_key="branch").mean()
+    assert [ax.get_title() for ax in panels] == ["batch, before", "batch, after", "branch, before", "branch, after"]
+    assert f"mixing {report['mixing_after']:.2f}" in panels[1].texts[0].get_text()
+
+
+@pytest.mark.parametrize("options", [{"color": "nope"}, {"color": "branch", "groups": "nope"}, {"center": "nope"}])
+def test_an_unknown_name_is_refused_before_a_figure_opens(analysed, options):
+    with refused(analysed, "nope"):
+        hc.pl.poincare(analysed, **options)
+    assert not plt.get_fignums()

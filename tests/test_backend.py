@@ -1,0 +1,126 @@
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import analyse, contents, refused
+from threadpoolctl import threadpool_info
+
+import hypercell as hc
+
+
+def run(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, env=os.environ | environment
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_the_same_seed_gives_the_same_bits_on_any_number_of_threads():
+    results = []
+    for n_jobs in (1, 3):
+        with hc.settings.override(n_jobs=n_jobs):
+            results.append(contents(analyse(hc.datasets.tree(11_000, n_genes=12))))
+            hc.pp.neighbors(hc.datasets.tree(20))  # so that the second run searches anew
+    assert results[0] == results[1]
+
+
+def test_a_run_repeats_and_leaves_global_state_alone(backend, cells):
+    first = contents(analyse(cells.copy()))
+    state, threads = str(np.random.get_state()), threadpool_info()  # noqa: NPY002
+    assert contents(analyse(cells)) == first
+    assert (str(np.random.get_state()), threadpool_info()) == (state, threads)  # noqa: NPY002
+    hc.tl.poincare_map(cells, rng=np.random.default_rng(1))
+    assert contents(cells.obsm["X_poincare"]) != first["obsm"]["X_poincare"]
+
+
+def test_settings_are_checked_and_restored():
+    with pytest.raises(ValueError, match="'numpy' or 'torch'"), hc.settings.override(n_jobs=1, backend="jax"):
+        pass
+    assert hc.settings.n_jobs == -1
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "mps", "nonsense"])
+def test_an_absent_device_is_an_error_not_a_fallback(cells, device):
+    pytest.importorskip("torch")
+    with hc.settings.override(backend="torch", device=device), pytest.raises(RuntimeError, match=r"settings\.device"):
+        hc.tl.hyperbolic_embed(cells)
+
+
+def test_a_device_out_of_memory_names_the_remedy(cells, monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    with hc.settings.override(backend="torch", device="cpu"):
+        monkeypatch.setattr(torch, "from_numpy", exhausted)
+        with refused(cells, "ran out of memory.*sample"):
+            hc.tl.hyperbolic_embed(cells)
+
+
+def test_imports_are_lazy_the_core_needs_no_anndata_and_absent_torch_is_named():
+    done = run("""
+        import sys
+        import hypercell as hc
+        import hypercell._core.align, hypercell._core.embed, hypercell._core.reduce
+        assert "anndata" not in sys.modules
+        import anndata
+        before = set(sys.modules)
+        hc.tl, hc.pp, hc.pl, hc.get, hc.metrics, hc.datasets
+        print({"torch", "ot", "numba", "scanpy", "matplotlib", "sklearn"} & set(sys.modules) - before)
+        adata, hc.settings.backend, sys.modules["torch"] = hc.datasets.tree(50), "torch", None
+        try:
+            hc.tl.hyperbolic_embed(adata)
+        except ImportError as error:
+            print(error)
+    """)
+    assert done.stdout.startswith("set()\nThe torch backend needs torch")
+
+
+def test_an_install_with_nowhere_to_cache_compiles_and_says_so(tmp_path):
+    package = shutil.copytree(Path(hc.__file__).parent, tmp_path / "hypercell", ignore=shutil.ignore_patterns("__py*"))
+    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()  # a file in the way stops even an administrator
+    nowhere = str(package / "__pycache__")
+    code = "import hypercell as hc; hc.pp.neighbors(a := hc.datasets.tree(50)); print(hc.__file__, a.obsp['distances'].nnz)"
+    done = run(code, PYTHONPATH=str(tmp_path), HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_CACHE_DIR="")
+    assert done.stdout.split() == [str(package / "__init__.py"), "700"]
+    assert "compiling" in done.stderr
+
+
+def test_long_work_shows_progress(cells, capsys, monkeypatch):
+    monkeypatch.setattr("hypercell._backend.execution.PROGRESS_DELAY", 0)
+    with hc.settings.override(progress=True):
+        hc.tl.poincare_map(cells)
+    assert "layout" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+def test_dense_methods_are_refused_within_a_memory_cap():
+    done = run("""
+        import resource, anndata, numpy as np, scipy.sparse, hypercell as hc
+        adata = hc.datasets.tree(30_000, n_genes=5)
+        wide = anndata.AnnData(scipy.sparse.eye(30_000, format="csr"))
+        hc.settings.n_jobs = 1
+        hc.tl.distr_reduction(adata[:200].copy())
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 10**9,) * 2)
+        for call in [
+            *(lambda a=a: hc.tl.distr_reduction(adata, affinity=a) for a in ("kernel_pca", "mds", "lle")),
+            lambda: hc.tl.distr_reduction(adata, 5000, solver="mirror_descent"),
+            lambda: hc.tl.distr_reduction(adata, 20_000, affinity="linear"),
+            lambda: hc.tl.distr_reduction(adata, support=(200, 200)),
+            lambda: hc.tl.poincare_map(wide, use_rep="X"),
+        ]:
+            try:
+                call()
+            except MemoryError as error:
+                print(error)
+    """)
+    assert done.stdout.count("GB, over the limit of 4 GB") == 7

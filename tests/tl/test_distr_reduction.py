@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from helpers import blobs, is_lorentz, make, refused
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.linalg import orthogonal_procrustes
+from sklearn.decomposition import PCA
+from sklearn.metrics import homogeneity_score
+
+import hypercell as hc
+from hypercell._core.reduce import AFFINITIES, solver
+
+
+def purity(adata, label="branch"):
+    return homogeneity_score(adata.obs[label], adata.obs["prototype"])
+
+
+def test_defaults_give_one_prototype_for_75_cells_on_every_backend(backend, analysed):
+    on_numpy = purity(analysed)
+    hc.tl.distr_reduction(analysed)
+    stored = analysed.uns["prototype"]
+    assert list(analysed.obs["prototype"].cat.categories) == list(stored["names"]) == list("01234567")
+    assert stored["positions"].shape == (8, 3)
+    assert is_lorentz(stored["positions"])
+    assert list(analysed.obs["prototype"][stored["medoids"]]) == list(stored["names"])
+    assert purity(analysed) == pytest.approx(on_numpy, abs=0.02)
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(1, None), (600, None), (20, (30, 30)), (13, (40, 50)), (None, (5, 10))])
+def test_the_count_and_the_size_range_hold(backend, analysed, count, sizes):
+    hc.tl.distr_reduction(analysed, count, size_range=sizes)
+    found = analysed.obs["prototype"].value_counts()
+    assert len(found) == (count or 60)
+    assert found.between(*sizes or (1, 600)).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_distinct_group_of_15_among_10000_gets_its_own_prototype(seed):
+    x, label = blobs([4000, 3000, 2985, 15], 20, seed=seed)
+    hc.tl.distr_reduction(adata := make(x), rng=seed)
+    found = adata.obs["prototype"].to_numpy()
+    own = found == adata.obs["prototype"][label == 3].mode()[0]
+    assert own[label == 3].sum() >= 14
+    assert own[label != 3].sum() <= 2
+
+
+def test_no_prototype_spans_two_groups_and_a_small_group_gets_one(backend, analysed):
+    analysed.obs["sample"] = np.where(np.arange(600) < 3, "small", analysed.obs["batch"])
+    hc.tl.distr_reduction(analysed, 25, groupby="sample")
+    assert (analysed.obs.groupby("prototype", observed=True)["sample"].nunique() == 1).all()
+    assert analysed.obs["prototype"].nunique() == 25
+    assert analysed.obs["prototype"][:3].nunique() == 1
+    assert purity(analysed) > 0.75
+
+
+def test_a_users_graph_decides(backend):
+    adata = make(blobs([200])[0], label=np.arange(200) % 4)
+    adata.obsp["mine"] = sparse.csr_matrix(adata.obs["label"].to_numpy()[:, None] == adata.obs["label"].to_numpy())
+    hc.tl.distr_reduction(adata, 4, affinity="mine")
+    assert purity(adata, "label") == pytest.approx(1)
+
+
+@pytest.mark.parametrize("solver", ["conditional_gradient", "mirror_descent"])
+@pytest.mark.parametrize("affinity", AFFINITIES)
+def test_every_affinity_and_solver_finds_planted_clusters(backend, affinity, solver):
+    x, label = blobs([60, 50, 40])
+    hc.tl.distr_reduction(adata := make(x, label=label), 6, affinity=affinity, solver=solver)
+    assert purity(adata, "label") > 0.95
+    assert (np.diff(adata.uns["prototype"]["objective"]) <= 0).all()
+    if solver == "mirror_descent":
+        assert_allclose(adata.obsm["prototype_plan"].sum(1), 1, rtol=1e-5)
+        hc.tl.distr_reduction(adata)
+    assert "prototype_plan" not in adata.obsm
+
+
+def test_the_linear_model_with_a_prototype_for_each_cell_is_pca(backend):
+    x = blobs([20, 20, 20])[0]
+    hc.tl.distr_reduction(adata := make(x), 60, affinity="linear")
+    z, expected = adata.uns["prototype"]["positions"][adata.obs["prototype"].cat.codes], PCA(2).fit_transform(x)
+    assert_allclose(z @ orthogonal_procrustes(z, expected)[0], expected, atol=1e-4)
+
+
+def test_a_grid_stays_fixed_and_sorts_the_cells(backend, analysed):
+    hc.tl.distr_reduction(analysed, support=(5, 6))
+    stored = analysed.uns["prototype"]
+    assert_allclose(stored["positions"][[0, 1, 29]], [[-2.5, 2], [-1.5, 2], [2.5, -2]])
+    assert stored["objective"][-1] < stored["objective"][0]
+    assert purity(analysed) > 0.7
+
+
+def test_sampled_pairs_are_recorded_as_inexact_and_lose_little(analysed, monkeypatch):
+    hc.tl.distr_reduction(analysed, 100)
+    exact = purity(analysed)
+    monkeypatch.setattr(solver, "EXACT_PROTOTYPES", 50)
+    monkeypatch.setattr(solver, "PARTNERS", 40)
+    hc.tl.distr_reduction(analysed, 100)
+    assert not analysed.uns["prototype"]["params"]["exact_objective"]
+    assert purity(analysed) > exact - 0.02
+
+
+def test_more_prototypes_than_distinct_cells_are_refused():
+    adata = make(np.repeat(blobs([5])[0], 40, axis=0))
+    with refused(adata, r"5 \(the distinct cells\)"):
+        hc.tl.distr_reduction(adata, 6)

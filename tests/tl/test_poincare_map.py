@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import scanpy as sc
+from helpers import blobs, distances, lift, make, nearest, overlap, refused, same_share
+from numpy.testing import assert_allclose
+from scipy.stats import spearmanr
+
+import hypercell as hc
+
+
+@pytest.mark.parametrize("n_comps", [2, 3])
+def test_the_map_keeps_neighbours_and_order_and_uses_the_disk(backend, analysed, n_comps):
+    x, on_numpy = analysed.obsm["X_lorentz_hpa"], lift(analysed.obsm["X_poincare"])
+    hc.tl.poincare_map(analysed, n_comps)
+    disk = analysed.obsm["X_poincare"]
+    assert disk.shape == (600, n_comps)
+    assert 0.75 < np.linalg.norm(disk, axis=1).max() < 1
+    assert overlap(nearest(lift(disk)), nearest(x)) > max(overlap(nearest(on_numpy), nearest(x)) - 0.02, 0.55)
+    assert spearmanr(distances(lift(disk)).ravel(), distances(x).ravel())[0] > 0.9
+
+
+def test_many_cells_are_laid_out_in_two_levels(backend):
+    x, label = blobs([1500] * 7)
+    hc.tl.poincare_map(adata := make(x))
+    assert same_share(lift(adata.obsm["X_poincare"][::5]), label[::5]).mean() > 0.98
+
+
+def test_disconnected_parts_lie_by_their_true_distances():
+    label, places = np.repeat(range(4), 100), np.array([0, 30, 90, 200])
+    hc.tl.poincare_map(adata := make(blobs([400])[0] + places[label, None]), use_rep="X")
+    means = np.array([hc.geometry.frechet_mean(lift(adata.obsm["X_poincare"][label == k])) for k in range(4)])
+    pairs = np.triu_indices(4, 1)
+    assert spearmanr(distances(means)[pairs], np.abs(places - places[:, None])[pairs])[0] > 0.9
+
+
+@pytest.mark.parametrize("root", ["cell 7", 7, np.int64(7)])
+def test_recentring_is_an_isometry_that_puts_the_root_in_the_middle(analysed, root):
+    before = distances(lift(analysed.obsm["X_poincare"]))
+    hc.tl.recenter(analysed, root)
+    hc.tl.pseudotime(analysed)
+    assert_allclose(analysed.obsm["X_poincare"][7], 0, atol=1e-9)
+    assert_allclose(distances(lift(analysed.obsm["X_poincare"])), before, atol=1e-4)
+    assert_allclose(analysed.obs["hyperbolic_pseudotime"], before[7], atol=1e-5)
+
+
+def test_a_group_as_root_is_centred_on_its_frechet_mean(analysed):
+    hc.tl.poincare_map(analysed, root=("branch", "A"))
+    group = lift(analysed.obsm["X_poincare"][analysed.obs["branch"] == "A"])
+    assert_allclose(hc.geometry.frechet_mean(group), [1, 0, 0], atol=1e-8)
+
+
+def test_pseudotime_needs_a_root(analysed):
+    with refused(analysed, "no root"):
+        hc.tl.pseudotime(analysed)
+
+
+def krumsiek():
+    adata = sc.datasets.krumsiek11()
+    adata.obs["time"] = adata.obs_names.astype(int)
+    adata.obs_names_make_unique()
+    return adata
+
+
+@pytest.mark.filterwarnings("ignore:Observation names")
+@pytest.mark.parametrize("load", [krumsiek, lambda: hc.datasets.tree(2000, n_batches=1)])
+def test_pseudotime_follows_true_time_as_well_as_dpt(load):
+    adata = load()
+    adata.uns["iroot"] = root = int(np.argmin(adata.obs["time"]))
+    hc.tl.hyperbolic_embed(adata)
+    hc.tl.poincare_map(adata, root=root)
+    hc.tl.pseudotime(adata)
+    sc.pp.neighbors(adata, use_rep="X")
+    sc.tl.diffmap(adata)
+    sc.tl.dpt(adata)
+    ours, theirs = (spearmanr(adata.obs["time"], adata.obs[f"{key}_pseudotime"])[0] for key in ("hyperbolic", "dpt"))
+    assert ours >= theirs
