@@ -44,7 +44,7 @@ def main() -> None:
     figure, grid = plt.subplots(len(SCORES), len(data), **shape)
     for row, score in zip(grid, SCORES, strict=True):
         for ax, name in zip(row, data, strict=True):
-            means = results.loc[name, score].groupby(["prototypes", "method"]).mean().unstack()
+            means = results[score].xs(name).groupby(["prototypes", "method"]).mean().unstack()
             means.plot(ax=ax, marker="o", logx=True, legend=False, title=name if score == SCORES[0] else None)
             ax.set_xticks(COUNTS, map(str, COUNTS))
         row[0].set_ylabel(score)

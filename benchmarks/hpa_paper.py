@@ -152,7 +152,7 @@ def tasks(lung: str | None, digits: str | None) -> dict[str, ad.AnnData]:
     """Load what can be downloaded, and the two files that cannot if they are given."""
     found = {"breast": _bulk(hc.datasets.breast_cancer())}
     if lung:
-        studies = pd.read_csv(lung, index_col=0).rename(index=str).groupby("cohort")
+        studies = pd.read_csv(lung, index_col=0, low_memory=False).rename(index=str).filter(regex=r"^(cohort|Hs\..*)$").groupby("cohort")
         found["lung"] = _bulk({name: ad.AnnData(rows.select_dtypes("number").dropna(axis=1)) for name, rows in studies})
     for patient in (1, 2):
         for time in ("baseline", "3month"):
@@ -164,7 +164,7 @@ def tasks(lung: str | None, digits: str | None) -> dict[str, ad.AnnData]:
 def main() -> None:
     """Write every table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lung", help="a CSV file of samples by genes, with a column 'cohort'")
+    parser.add_argument("--lung", help="a CSV file of samples by UniGene ids, with a column 'cohort'")
     parser.add_argument("--digits", help="an h5ad file of MNIST and USPS components, with obs 'batch' and 'label'")
     hc.settings.progress = False
     publish("hpa_simulation", simulation(), digits=2)

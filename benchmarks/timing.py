@@ -82,7 +82,7 @@ def measure(step: Step, adata: AnnData) -> str:
         plt.close(result)
     seconds = time.perf_counter() - start
     done.set()
-    return f"{np.format_float_positional(seconds, 2 + (seconds >= 100), fractional=False, trim='-')} ({max(peaks) / 1e9:.1f})"
+    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f} ({max(peaks) / 1e9:.1f})"
 
 
 def column(runner: str, sizes: list[int]) -> dict[tuple[int, str], dict[str, str]]:

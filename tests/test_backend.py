@@ -88,7 +88,11 @@ def test_an_install_with_nowhere_to_cache_compiles_and_says_so(tmp_path):
     for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
         (folder / "__pycache__").touch()  # a file in the way stops even an administrator
     nowhere = str(package / "__pycache__")
-    code = "import hypercell as hc; hc.pp.neighbors(a := hc.datasets.tree(50)); print(hc.__file__, a.obsp['distances'].nnz)"
+    code = """
+        import hypercell as hc
+        hc.pp.neighbors(adata := hc.datasets.tree(50))
+        print(hc.__file__, adata.obsp["distances"].nnz)
+    """
     done = run(code, PYTHONPATH=str(tmp_path), HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_CACHE_DIR="")
     assert done.stdout.split() == [str(package / "__init__.py"), "700"]
     assert "compiling" in done.stderr

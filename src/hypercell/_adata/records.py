@@ -111,8 +111,11 @@ def claim(adata: AnnData, key: str, *, source: str = "") -> None:
         raise ValueError(f"uns[{key!r}] holds something that hypercell did not write. Choose another `key_added`.")
 
 
-def write(adata: AnnData, *, drop: tuple[str, ...] = (), **slots: Mapping[str, Any]) -> None:
-    """Store finished results, as in `write(adata, obsm={...}, uns={...})`, and `drop` outdated keys of `.obsm`."""
+def write(adata: AnnData, *, drop: tuple[str, ...] = (), **slots: Mapping[Any, Any]) -> None:
+    """Store finished results, as in `write(adata, obsm={...}, uns={...})`, and `drop` outdated keys of `.obsm`.
+
+    The layer None is `.X`.
+    """
     if adata.is_view:
         adata.uns = dict(adata.uns)  # makes the view a copy, so that nothing reaches its parent
     for key in drop:

@@ -144,4 +144,4 @@ class Table:
     @property
     def digest(self) -> str:
         """A hash of the whole."""
-        return hashlib.sha1(self._survey, usedforsecurity=False).hexdigest()
+        return hashlib.sha1(self._survey.data, usedforsecurity=False).hexdigest()

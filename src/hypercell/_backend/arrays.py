@@ -50,7 +50,7 @@ def torch_device(name: str) -> Any:
 def _tensor(x: np.ndarray, device: Any) -> Array:
     import torch
 
-    return torch.from_numpy(np.require(x, requirements="CW")).to(device)
+    return torch.from_numpy(np.require(x, requirements=["C", "W"])).to(device)
 
 
 def to_device(x: np.ndarray, using: Settings = settings) -> Array:

@@ -40,16 +40,16 @@ def tree(n_cells: int = 3000, *, n_genes: int = 50, n_batches: int = 3, depth: i
     n_batches, n_nodes = whole("n_batches", n_batches, 1, 10**4), 2 ** whole("depth", depth, 1, 10)
     world, effects, chance = np.random.default_rng(as_seed(rng)).spawn(3)
     ends = world.normal(np.log(MEAN_COUNT), BRANCH_CHANGE, (n_nodes, n_genes))
-    for node in range(1, n_nodes):  # node 0 is the root, and a branch runs from node // 2 to node
-        ends[node] += ends[node // 2] - np.log(MEAN_COUNT)
+    for end in range(1, n_nodes):  # node 0 is the root, and a branch runs from node // 2 to node
+        ends[end] += ends[end // 2] - np.log(MEAN_COUNT)
     shifts = effects.normal(size=(n_batches, n_nodes + 1, n_genes))
     shifts = BATCH_SHIFT * shifts[:, :1] + BATCH_WARP * shifts[:, 1:]
 
     node, batch = chance.integers(1, n_nodes, n_cells), chance.integers(0, n_batches, n_cells)
     along, counts = chance.random((n_cells, 1)), np.empty((n_cells, n_genes), np.int32)
     for rows in (slice(start, start + SLAB) for start in range(0, n_cells, SLAB)):
-        start, end = (ends[at] + shifts[batch[rows], at] for at in (node[rows] // 2, node[rows]))
-        counts[rows] = chance.poisson(np.exp(np.minimum(start + along[rows] * (end - start), 20)))
+        first, last = (ends[at] + shifts[batch[rows], at] for at in (node[rows] // 2, node[rows]))
+        counts[rows] = chance.poisson(np.exp(np.minimum(first + along[rows] * (last - first), 20)))
 
     branches = [f"{at:b}"[1:].replace("0", "A").replace("1", "B") or "stem" for at in range(1, n_nodes)]
     obs = {

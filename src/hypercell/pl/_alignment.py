@@ -64,8 +64,8 @@ def alignment(
     keys = [batch_key, *as_list(label_key)]
     frame = read_colors(adata, keys, options, as_labels=True).iloc[rows]
 
-    shape = {"figsize": (2 * PANEL_INCHES + 1.5, len(keys) * PANEL_INCHES), "layout": "constrained"}
-    grid = plt.subplots(len(keys), 2, squeeze=False, **shape)[1]
+    inches = 2 * PANEL_INCHES + 1.5, len(keys) * PANEL_INCHES
+    grid = plt.subplots(len(keys), 2, squeeze=False, figsize=inches, layout="constrained")[1]
     for (row, column), ax in np.ndenumerate(grid):
         when = ("before", "after")[column]
         own = {"ax": ax, "title": f"{keys[row]}, {when}", "size": np.clip(60_000 / len(rows), 1, 120)} | options

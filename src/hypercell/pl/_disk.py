@@ -48,6 +48,11 @@ def draw_geodesics(ax: Axes, starts: np.ndarray, ends: np.ndarray, **style: Any)
     _lines(ax, geometry.to_ball(arcs), zorder=0.5, rasterized=True, label="_edges", **style)
 
 
+def draw_markers(ax: Any, points: np.ndarray, areas: np.ndarray) -> None:
+    """Mark points of the ball with circles that let the cells show through."""
+    ax.scatter(*points.T, s=areas, c="#ffffff99", edgecolors="black", linewidths=0.5, label="_prototypes")
+
+
 def caption(ax: Any, text: str) -> None:
     """Write a line under a panel."""
     getattr(ax, "text2D", ax.text)(0.5, -0.01, text, transform=ax.transAxes, ha="center", va="top", size="small")

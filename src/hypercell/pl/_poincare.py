@@ -14,7 +14,7 @@ from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, find_reco
 from hypercell._adata.values import check_finite, on_hyperboloid
 from hypercell._core.align.published import principal_axes
 from hypercell.geometry.mean import centered, group_means
-from hypercell.pl._disk import caption, draw_disk, draw_geodesics
+from hypercell.pl._disk import caption, draw_disk, draw_geodesics, draw_markers
 from hypercell.pl._scatter import Drawn, finish, read_colors, scatter, visible
 
 if TYPE_CHECKING:
@@ -122,13 +122,13 @@ def poincare(
         options["mask_obs"] = read_mask(adata, options["mask_obs"], "mask_obs")[rows]
     panels, _ = scatter(adata, ball[rows], frame.iloc[rows], color, options)
 
-    means = groups and geometry.to_ball(group_means(points, groups.cells.codes, len(groups.cells)))
+    means = geometry.to_ball(group_means(points, groups.cells.codes, len(groups.cells))) if groups else None
     for ax in panels:
         if pairs is not None:
             draw_geodesics(ax, points[pairs[0]], points[pairs[1]], **style)
         if groups and means is not None:
             areas = groups.sizes / adata.n_obs * min(60 * len(groups.cells), 3000)
-            ax.scatter(*means.T, s=areas, c="#ffffff99", edgecolors="black", linewidths=0.5, label="_prototypes")
+            draw_markers(ax, means, areas)
         draw_disk(ax, ball.shape[1], rings=rings)
         if note:
             caption(ax, note)

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 PUBLISHED_CELLS = 20_000  # of a batch: its moments are then known to under 1%
 
 
-def sample_batches(table: Table, batches: Sequence[np.ndarray], method: str, seed: int) -> list[np.ndarray]:
+def sample_batches(table: Table, batches: Sequence[np.ndarray], params: dict[str, Any]) -> list[np.ndarray]:
     """Read a bounded sample of each batch's rows, in one pass."""
-    size = PUBLISHED_CELLS if method == "published" else align.sample_size(len(batches))
-    chosen = [table.sample(size, seed, rows) for rows in batches]
+    size = PUBLISHED_CELLS if params["method"] == "published" else align.sample_size(len(batches))
+    chosen = [table.sample(size, params["rng"], rows) for rows in batches]
     return np.split(table.take(np.concatenate(chosen)), np.cumsum([len(rows) for rows in chosen])[:-1])
 
 
@@ -46,7 +46,7 @@ def _method_params(method: str, rotate: bool | str, steps: Collection[str] | Non
         raise ValueError("`rotate` is for method='multilevel'. The published method rotates if `steps` says so.")
     one_of("rotation", rotation := rotation or "wrapped", ("wrapped", "isometric"))
     chosen = as_list(align.STEPS if steps is None else steps)
-    for step in chosen or [None]:
+    for step in chosen or [""]:
         one_of("steps", step, align.STEPS)
     return {"method": method, "steps": np.array(chosen, object), "rotation": rotation}
 
@@ -120,13 +120,13 @@ def hpa_align(
         if params.get("rotate") == "auto":
             params["rotate"] = True
 
-    params |= {"batch_key": batch_key, "rng": (seed := as_seed(rng))}
+    params |= {"batch_key": batch_key, "rng": as_seed(rng)}
     width = source.table.shape[1]
     if len(batches) == 1:
         warnings.warn(f"obs[{batch_key!r}] has one batch, so the coordinates are unchanged.", UserWarning, stacklevel=3)
         model = align.Alignment.still(width - 1)
     else:
-        model = fit_alignment(sample_batches(source.table, teachers, method, seed), fixed, params)
+        model = fit_alignment(sample_batches(source.table, teachers, params), fixed, params)
     aligned = source.table.apply(align.Alignment.apply, model, width, batches.codes)
 
     params |= {"reference": None if fixed is None else batches.names[fixed], "n_fitted": int(mask.sum())}

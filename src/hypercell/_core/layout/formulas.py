@@ -6,7 +6,7 @@ import numpy as np
 
 from hypercell._backend import Array
 
-HALF, ONE, TWO = np.float32([0.5, 1, 2])  # plain numbers would widen compiled code to float64
+HALF, ONE, TWO = np.float32(0.5), np.float32(1), np.float32(2)  # plain numbers would widen kernels to float64
 NEAR = np.float32(0.02)  # keeps a tether's slope finite at distance 0
 
 

@@ -75,7 +75,7 @@ def draw_map(
     Given a `root`, a cloud of one point, distances from it follow `travel_times`.
     """
     n, x = len(cloud), cloud.points
-    chosen = like(rng.choice(n, SKETCH, replace=False), x) if n > SKETCH else slice(None)
+    chosen: Array = like(rng.choice(n, SKETCH, replace=False), x) if n > SKETCH else slice(None)
     sketch = cloud[chosen]
     near = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1))
     beacons = rng.choice(len(sketch), min(BEACONS, len(sketch)), replace=False)

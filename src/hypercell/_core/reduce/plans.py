@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 from hypercell._backend import (
     Array,
@@ -50,7 +51,7 @@ class HardPlan:
     @cached_property
     def _links(self) -> list[tuple[slice, Graph]]:
         """Each cell's affinity to the prototypes of its neighbours, in blocks of cells."""
-        graph, m = self.problem.affinity.graph, self.problem.n_prototypes
+        graph, m = cast(Sparse, self.problem.affinity).graph, self.problem.n_prototypes
 
         def link(rows: slice) -> tuple[slice, Graph]:
             part, xp = graph[rows], namespace(graph.weights)

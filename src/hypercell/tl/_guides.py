@@ -1,0 +1,59 @@
+"""A new cell's guides: its nearest cells in a reference, which place it and vote on its labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from hypercell._adata.columns import Labels
+from hypercell._adata.reader import Source
+from hypercell._adata.table import Table
+from hypercell._backend import Array, like, namespace, to_host
+from hypercell._core.layout import place
+from hypercell._core.neighbors import Cloud, Neighbors, search, vote
+
+GUIDES = 15
+REACH = 2.0  # in the map's kernel widths: guides this close together count as one place
+
+
+def _search(cloud: Cloud, rows: Array) -> Array:
+    near, xp = search(cloud, Cloud(rows, cloud.hyperbolic), min(GUIDES, len(cloud))), namespace(rows)
+    return xp.concat([xp.astype(part, xp.float64) for part in (near.indices, near.distances)], axis=1)
+
+
+def _unpacked(found: Array) -> Neighbors:
+    xp, k = namespace(found), found.shape[1] // 2
+    return Neighbors(xp.astype(found[:, :k], xp.int64), xp.astype(found[:, k:], xp.float32))
+
+
+def _place(positions: Array, found: Array, width: float) -> Array:
+    return place(_unpacked(found), positions, REACH * width)
+
+
+def _vote(codes: Array, found: Array) -> Array:
+    return like(np.stack(vote(_unpacked(found), to_host(codes)), axis=1), found)
+
+
+@dataclass(frozen=True)
+class Guides:
+    """The guides' indices and distances side by side, in a table that is lazy if the new cells are."""
+
+    table: Table
+
+    @classmethod
+    def of(cls, cells: Table, reference: Source, among: np.ndarray | None = None) -> Guides:
+        """Search the reference, or some of its rows, which are then numbered from 0."""
+        cloud = Cloud(reference.table.load() if among is None else reference.table.take(among), reference.hyperbolic)
+        return cls(cells.apply(_search, cloud, 2 * min(GUIDES, len(cloud))))
+
+    def place(self, positions: np.ndarray, width: float) -> Table:
+        """Put the new cells among their guides' Lorentz positions."""
+        return self.table.apply(partial(_place, width=width), positions, positions.shape[1])
+
+    def vote(self, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
+        """Give each new cell its guides' label, and that label's share of the vote."""
+        codes, shares = np.asarray(self.table.apply(_vote, labels.codes, 2).values).T
+        return labels.named(codes.astype(int)), shares
