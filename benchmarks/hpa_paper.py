@@ -152,7 +152,12 @@ def tasks(lung: str | None, digits: str | None) -> dict[str, ad.AnnData]:
     """Load what can be downloaded, and the two files that cannot if they are given."""
     found = {"breast": _bulk(hc.datasets.breast_cancer())}
     if lung:
-        studies = pd.read_csv(lung, index_col=0, low_memory=False).rename(index=str).filter(regex=r"^(cohort|Hs\..*)$").groupby("cohort")
+        studies = (
+            pd.read_csv(lung, index_col=0, low_memory=False)
+            .rename(index=str)
+            .filter(regex=r"^(cohort|Hs\..*)$")
+            .groupby("cohort")
+        )
         found["lung"] = _bulk({name: ad.AnnData(rows.select_dtypes("number").dropna(axis=1)) for name, rows in studies})
     for patient in (1, 2):
         for time in ("baseline", "3month"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from helpers import contents, is_lorentz, make, reloaded
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -67,6 +67,13 @@ def attempt(tool, adata, **options):
         assert contents(adata) == before
 
 
+@example((248, 40, "far clusters", 1e6, "float64", 6, 38), {"n_comps": 2}, {"reference": 0}, {})
+@example((327, 27, "far clusters", 1e-6, "float32", 1, 19), {"n_comps": 2}, {"reference": 0}, {})
+@example((360, 22, "heavy tails", 1e6, "float64", 3, 12), {"n_comps": 2}, {}, {})
+@example((8, 1, "few distinct", 1e6, "float32", 1, 0), {"curvature": -9}, {}, {"n_prototypes": 3})
+@example((341, 3, "few distinct", 1, "float32", 1, 52), {"curvature": -9}, {}, {"n_prototypes": 3})
+@example((315, 2, "far clusters", 1e6, "float32", 3, 80), {}, {"rotate": True}, {})
+@example((230, 2, "normal", 1e-6, "float32", 1, 3), {}, {}, {"n_prototypes": 3, "affinity": "mds"})
 @given(inputs, embeddings, alignments, reductions)
 def test_tools_give_sound_results_or_refuse(data, embedding, alignment, reduction):
     adata, query = build(*data), build(*data)[::2].copy()

@@ -21,12 +21,14 @@ SOFTNESS = 0.08  # of cluster memberships, in units of the variance within a clu
 REACH = 0.75  # of an anchor's translation, in the same units
 STEP = 0.65  # of the way to the others, who come to meet the batch
 SCARCITY = 2.5  # a cluster counts in full for a batch until it is this many times rarer there than elsewhere
-STIFFNESS = 0.3  # the least price of strain between neighbouring cells
+STIFFNESS = 0.45  # the least price of strain between neighbouring cells
+MAX_STIFFNESS = 1000.0  # the field is rigid by then, and any neighbours still lost are ties
 KEPT = 0.88  # the share of its 15 neighbours that a cell keeps, on average, or the field is stiffened
 PROBES, PROBE_POOL = 400, 2000  # cells on which both are measured, and among which their neighbours are sought
 PRIOR_CELLS = 6.0  # imaginary cells that ask for no local move
 LINEAR_PRIOR = 45.0  # the same for the linear part, shared among the dimensions
 VARIANCE_CELLS = 20.0  # cells at which half of a cluster's change of variance is believed
+MAX_RATIO = 4.0  # of variances, in one round; larger ones come from a few stray cells
 OVERSTRETCH = 1.6  # of that change, since the smooth field realises only part of it
 
 
@@ -60,9 +62,10 @@ class Field:
         gram = (self.features * weights).T @ self.features + self.prior
         wishes = self.features.T @ (weights * (self.cells - self.start) + pushes).astype(np.float32)
         self.stiffness = max(self.stiffness / 1.3, STIFFNESS)
-        for _ in range(30):
+        while True:
             self.coefficients = np.linalg.solve(gram + self.stiffness * self.strain, wishes).astype(np.float32)
-            if self.neighbors_kept(self.start[:PROBE_POOL] + self.features[:PROBE_POOL] @ self.coefficients) >= KEPT:
+            probed = self.start[:PROBE_POOL] + self.features[:PROBE_POOL] @ self.coefficients
+            if self.stiffness > MAX_STIFFNESS or self.neighbors_kept(probed) >= KEPT:
                 break
             self.stiffness *= 1.3
         self.cells = self.start + self.features @ self.coefficients
@@ -118,9 +121,8 @@ def _one_round(fields: Sequence[Field], fixed: int | None, n_clusters: int, rng:
     trust = present * shared * other_votes / (other_votes + PRIOR_CELLS)
     floor = 0.1 * grain / pooled.shape[1]  # of a variance, for markers that are constant in a cluster
     evidence = 1 / (1 / counts + 1 / other_votes)
-    stretch = ((np.maximum(of_others(variances), 0) + floor) / (variances + floor)) ** (
-        OVERSTRETCH * evidence / (evidence + VARIANCE_CELLS) / 2
-    ) - 1
+    ratio = np.clip((np.maximum(of_others(variances), 0) + floor) / (variances + floor), 1 / MAX_RATIO, MAX_RATIO)
+    stretch = ratio ** (OVERSTRETCH * evidence / (evidence + VARIANCE_CELLS) / 2) - 1
 
     wishes = np.concatenate([gaps - stretch * means, stretch, np.ones_like(trust)], axis=2) * trust
 

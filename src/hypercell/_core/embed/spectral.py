@@ -22,6 +22,7 @@ NEIGHBOR_WORTH = 2.0  # in that comparison, 1% of neighbours is worth 2% of stre
 MAX_REACH = 5.0  # inputs are compressed past this scaled radius, and never get beyond 1.5 times it
 LANDMARK_STEPS, CELL_STEPS = 60, 15
 INVERSION_STEPS = 8  # each gains a digit
+MAX_STEP = 0.5  # curvature amplifies errors, so longer steps can send an outlier off for good
 MOMENTUM = 0.7  # of those steps against stress; more overshoots within so few
 
 
@@ -86,6 +87,7 @@ def _reduce_stress(z: Array, anchors: Array | None, targets: Array, n_steps: int
         pull = weights * (xp.log(cosh + sinh) - targets) / sinh
         step = pull @ others - xp.vecdot(pull, cosh)[:, None] * z
         velocity = MOMENTUM * velocity + step[:, 1:] - step[:, :1] * z[:, 1:] / (1 + z[:, :1])
+        velocity /= at_least(xp.sqrt(xp.vecdot(velocity, velocity)) / MAX_STEP, 1.0)[:, None]
         z = geometry.from_tangent(z, velocity)
     return z
 

@@ -66,7 +66,7 @@ def symmetric_entropic(cloud: Cloud, near: Neighbors, perplexity: float) -> spar
 
     By the dual of Van Assel et al. (2023): P_ij = exp((λ_i + λ_j − 2 C_ij) / (γ_i + γ_j)).
     """
-    from scipy.optimize import minimize
+    from scipy.optimize import Bounds, minimize
 
     n = len(cloud)
     directed = Graph.from_rows(to_host(near.indices), np.ones(near.indices.shape)).to_scipy()
@@ -82,11 +82,8 @@ def symmetric_entropic(cloud: Cloud, near: Neighbors, perplexity: float) -> spar
         logs, gamma, lam = log_affinity(duals)
         p = np.exp(logs)
         short = np.log(perplexity) + 1 + np.bincount(i, p * (logs - 1)), 1 - np.bincount(i, p)
-        return -(p @ cost + gamma @ short[0] + lam @ short[1]) / unit.mean(), -(
-            np.stack(short) * unit / unit.mean()
-        ).ravel()
-
-    from scipy.optimize import Bounds
+        value, slope = p @ cost + gamma @ short[0] + lam @ short[1], (np.stack(short) * unit).ravel()
+        return -value / unit.mean(), -slope / unit.mean()
 
     limits = Bounds(np.repeat([1e-3, -np.inf], n), np.inf)
     found = minimize(
@@ -111,8 +108,10 @@ def _centered_factor(cloud: Cloud, kernel: Callable[[np.ndarray], np.ndarray]) -
     matrix = kernel(to_host(cloud.pairwise(cloud)) ** 2)
     matrix -= matrix.mean(0)
     matrix -= matrix.mean(1, keepdims=True)
+    shift = np.abs(matrix).max() or 1.0  # ARPACK's tolerance is relative, so it cannot settle eigenvalues at 0
+    np.fill_diagonal(matrix, matrix.diagonal() + shift)
     values, vectors = _leading(matrix, RANK)
-    return vectors * np.sqrt(np.maximum(values, 0))
+    return vectors * np.sqrt(np.maximum(values - shift, 0))
 
 
 def _walk(near: Neighbors) -> tuple[np.ndarray, np.ndarray]:

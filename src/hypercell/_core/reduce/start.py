@@ -175,7 +175,7 @@ def start_partition(
     gaps = x - x[links[:, -1]]
     sparsity = xp.vecdot(gaps, gaps)
     del gaps
-    unit = float(at_least(xp.mean(sparsity), 1e-30))
+    unit = float(xp.mean(sparsity) + 1e-6 * xp.mean(xp.vecdot(x, x))) or 1.0
     x = _denoise(x / unit**0.5, graph)
     assignment = _agglomerate(x, links, sparsity / unit + 1e-3, n_prototypes, bounds, rng)
     assignment = like(repair(to_host(x), to_host(assignment), n_prototypes, bounds), x)
