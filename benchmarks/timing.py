@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import psutil
 from anndata import AnnData

@@ -13,8 +13,8 @@ import hypercell as hc
 @pytest.mark.parametrize("func", ["sum", "mean"])
 @pytest.mark.parametrize("store", [np.uint8, np.float32, sparse.csr_matrix, sparse.csc_array])
 def test_metacells_equal_scanpys_aggregate(analysed, store, func):
-    analysed.layers["counts"] = counts = np.minimum(analysed.layers["counts"], 255).astype(float)
-    expected = sc.get.aggregate(analysed, "prototype", func, layer="counts").layers[func]
+    analysed.X = counts = np.minimum(analysed.layers["counts"], 255).astype(float)
+    expected = sc.get.aggregate(analysed, "prototype", func).layers[func]
     analysed.layers["counts"] = store(counts)
     meta = hc.get.metacells(analysed, layer="counts", func=func)
     assert sparse.issparse(meta.X)

@@ -4,9 +4,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from helpers import lift, make, refused
 from matplotlib.colors import to_hex
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import hypercell as hc
 
@@ -31,6 +33,14 @@ def test_each_cell_is_drawn_at_its_place_with_its_value(analysed):
     assert_allclose(in_order(found), in_order(np.c_[disk, analysed.layers["counts"][:, 1]]))
     assert_allclose(np.linalg.norm(drawn(gene, "_boundary").get_segments()[0], axis=1), 1)
     assert_allclose(hc.geometry.ball_distance(np.zeros(2), drawn(gene, "_rings").get_segments()[1]), 2)
+
+
+def test_genes_come_from_raw_unless_told_otherwise_and_by_symbol(analysed):
+    analysed.var["symbol"] = [f"S{j}" for j in range(50)]
+    analysed.raw = AnnData(sparse.csr_matrix(analysed.X * 2), var=analysed.var)
+    for options, factor in [({}, 2), ({"use_raw": False}, 1)]:
+        ax = hc.pl.poincare(analysed, "S3", gene_symbols="symbol", show=False, **options)
+        assert_allclose(ax.collections[0].get_array(), np.sort(analysed.X[:, 3]) * factor)
 
 
 def test_palettes_are_read_from_and_kept_in_uns_and_missing_labels_are_grey(analysed):

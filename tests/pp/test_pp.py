@@ -87,7 +87,8 @@ def test_neighbours_are_geodesic(backend, analysed):
 
 
 def test_connectivities_are_scanpys_and_its_graph_tools_accept_them(analysed):
-    expected = sc.pp.neighbors(analysed, use_rep="X", copy=True).obsp["connectivities"]
+    sc.pp.neighbors(analysed)
+    expected = analysed.obsp["connectivities"]
     hc.pp.neighbors(analysed, use_rep="X")
     assert abs(analysed.obsp["connectivities"] - expected).max() < 0.01
     hc.pp.neighbors(analysed)

@@ -69,7 +69,7 @@ def test_pseudotime_follows_true_time_as_well_as_dpt(load):
     hc.tl.hyperbolic_embed(adata)
     hc.tl.poincare_map(adata, root=root)
     hc.tl.pseudotime(adata)
-    sc.pp.neighbors(adata, use_rep="X")
+    sc.pp.neighbors(adata)
     sc.tl.diffmap(adata)
     sc.tl.dpt(adata)
     ours, theirs = (spearmanr(adata.obs["time"], adata.obs[f"{key}_pseudotime"])[0] for key in ("hyperbolic", "dpt"))

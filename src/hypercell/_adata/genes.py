@@ -28,6 +28,21 @@ def locate(wanted: pd.Index, present: pd.Index, whose: str) -> np.ndarray:
     return pd.Series(np.arange(len(present)), present)[~present.duplicated()].reindex(wanted, fill_value=-1).to_numpy()
 
 
+def read_genes(
+    adata: AnnData, genes: list[str], layer: str | None, use_raw: bool | None, gene_symbols: str | None
+) -> np.ndarray:
+    """Read some genes' values. As in scanpy's plots, `.raw` is used if there is one and no layer is asked for."""
+    raw = layer is None and adata.raw is not None if use_raw is None else use_raw
+    if raw and (adata.raw is None or layer is not None):
+        raise ValueError("use_raw=True needs a `.raw`, and no `layer`.")
+    var = adata.raw.var if raw else adata.var
+    places = locate(pd.Index(genes), pd.Index(np.asarray(var[gene_symbols])) if gene_symbols else var.index, "The data")
+    if unknown := [gene for gene, place in zip(genes, places, strict=True) if place < 0]:
+        raise KeyError(f"No column or gene is named {listing(unknown)}. obs has {listing(adata.obs.columns)}.")
+    table = Table.of(adata.raw.X) if raw else read_table(adata, slot_of("X", layer))
+    return np.asarray(table.map(lambda rows: dense(rows[:, places]), len(genes)).values)
+
+
 def spelling_hint(a: pd.Index, b: pd.Index) -> str:
     """Say why two lists of genes have little in common."""
     if a.str.strip().str.upper().isin(b.str.strip().str.upper()).sum() > a.isin(b).sum():

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from hypercell._adata.columns import Labels, read_column, read_palette
+from hypercell._adata.genes import read_genes
 from hypercell._adata.options import as_list, listing
 
 if TYPE_CHECKING:
@@ -23,20 +24,11 @@ CROWD, PIXELS = 100_000, 400  # past so many cells, those hidden in a grid of th
 
 def read_colors(adata: AnnData, keys: list[str], options: dict[str, Any], *, as_labels: bool = False) -> pd.DataFrame:
     """Look up columns and genes as scanpy's plots do, and take the options that say how out of `options`."""
-    layer, use_raw, symbols = (options.pop(name, None) for name in ("layer", "use_raw", "gene_symbols"))
-    use_raw = layer is None and adata.raw is not None if use_raw is None else use_raw
+    where = {name: options.pop(name, None) for name in ("layer", "use_raw", "gene_symbols")}
     keys = list(dict.fromkeys(keys))
     columns = {key: read_column(adata, key).array for key in keys if key in adata.obs.columns}
     if genes := [key for key in keys if key not in columns]:
-        from scanpy.get import obs_df
-
-        var = adata.raw.var if use_raw else adata.var
-        if unknown := set(genes) - set(var[symbols] if symbols else var.index):
-            raise KeyError(
-                f"No column or gene is named {listing(sorted(unknown))}. obs has {listing(adata.obs.columns)}."
-            )
-        values = obs_df(adata, genes, layer=layer, gene_symbols=symbols, use_raw=use_raw)
-        columns |= {gene: values[gene].array for gene in genes}
+        columns |= dict(zip(genes, read_genes(adata, genes, **where).T, strict=True))
     frame = pd.DataFrame(index=pd.RangeIndex(adata.n_obs))
     for key in keys:
         if (column := pd.Series(columns[key])).dtype.kind in "fiu" and not as_labels:
