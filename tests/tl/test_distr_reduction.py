@@ -44,6 +44,13 @@ def test_a_distinct_group_of_15_among_10000_gets_its_own_prototype(seed):
     assert own[label != 3].sum() <= 2
 
 
+def test_many_cells_keep_their_rows_groups_and_medoids(backend):
+    x, label = blobs([1500] * 8)
+    hc.tl.distr_reduction(adata := make(x, label=label, sample=np.arange(12_000) % 2), 40, groupby="sample")
+    assert min(purity(adata, "label"), purity(adata, "sample")) > 0.99
+    assert list(adata.obs["prototype"][adata.uns["prototype"]["medoids"]]) == list(adata.uns["prototype"]["names"])
+
+
 def test_no_prototype_spans_two_groups_and_a_small_group_gets_one(backend, analysed):
     analysed.obs["sample"] = np.where(np.arange(600) < 3, "small", analysed.obs["batch"])
     hc.tl.distr_reduction(analysed, 25, groupby="sample")

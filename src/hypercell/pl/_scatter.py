@@ -67,6 +67,8 @@ def scatter(
     """Draw a panel for each colour, with the palettes in `adata.uns`. Also return the palettes that were used."""
     import scanpy as sc
 
+    if options.get("save"):
+        raise ValueError("To save a plot, pass return_fig=True and call the figure's savefig.")
     labelled = [key for key in frame if is_labels(frame[key])]
     obs = frame.set_axis(np.arange(len(frame)).astype(str))
     for key in labelled:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hypercell import geometry
-from hypercell._backend import Array, like, map_blocks, namespace
+from hypercell._backend import Array, argsort, like, map_blocks, namespace
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.paths import path_lengths, travel_times
@@ -89,12 +89,12 @@ def draw_map(
     tethers = Tethers(like(beacons, x), goals, like(np.arange(len(sketch)), x))
     ball = optimize(like(_classical_scaling(lengths, n_comps, rng), x), _affinity(near), tethers, SKETCH_SCHEDULE, rng)
     if n > SKETCH:
-        graph = _affinity(find_neighbors(cloud, n_neighbors))
-        guides = search(sketch, cloud, GUIDES)
-        ball = geometry.to_ball(place(guides, geometry.from_ball(ball), WIDTH))
-        tethers = Tethers(chosen[tethers.beacons], goals, namespace(x).asarray(guides.indices[:, 0], copy=True))
+        order, near = find_neighbors(cloud, n_neighbors).in_order()
+        guides, places = search(sketch, cloud, GUIDES), argsort(order)
+        ball = geometry.to_ball(place(guides, geometry.from_ball(ball), WIDTH))[order]
+        tethers = Tethers(places[chosen[tethers.beacons]], goals, guides.indices[order, 0])
         schedule = replace(FULL_SCHEDULE, width=(WIDTH, kernel_width(n)))
-        ball = optimize(ball, graph, tethers, schedule, rng)
+        ball = optimize(ball, _affinity(near), tethers, schedule, rng)[places]
     points = geometry.from_ball(ball)
     center = normalize(namespace(x).sum(points, axis=0))
     return geometry.translate(center, like(geometry.origin(n_comps), x), points)

@@ -22,6 +22,7 @@ from hypercell._backend import (
     namespace,
     run_all,
     smallest,
+    take,
     to_host,
 )
 from hypercell._core.cloud import Cloud
@@ -31,6 +32,7 @@ from hypercell.geometry.lorentz import chord_to_distance
 MAX_NEIGHBORS = 500  # the lists are kept sorted by insertion, which is slow past this
 EXACT_CELLS = 10_000  # up to this many, comparing with all is as quick as an index
 LIST_SIZE = 400  # cells a list: large enough for fast products, small enough to skip most cells
+GPU_LIST_SIZE = 1600  # there launching a product costs more than computing it
 TRAINING_ROWS = 24  # for each list's centre
 HOST_QUERIES = 8192  # a thread's share of queries
 TRIAL_QUERIES = 500  # searched exhaustively, to learn how many lists a query has to visit
@@ -43,6 +45,15 @@ class Neighbors:
 
     indices: Array
     distances: Array
+    order: Array | None = None  # of the cloud's rows, with neighbours close together; None for a small cloud
+
+    def in_order(self) -> tuple[Array, Neighbors]:
+        """Renumber a cloud's own neighbours by `order`, so that work along edges stays in the processor's cache."""
+        xp = namespace(self.indices)
+        if self.order is None:
+            return xp.arange(len(self.indices), device=self.indices.device), self
+        places = xp.astype(argsort(self.order), xp.int32)
+        return self.order, Neighbors(places[take(self.indices, self.order)], take(self.distances, self.order))
 
     def nearest(self, k: int) -> Neighbors:
         """Keep the first `k`."""
@@ -125,7 +136,7 @@ def _keep_least(best: Array, found: Array, rows: Array, scores: Array, first: in
 
 def _partition(cloud: Cloud, p: Array) -> tuple[Array, Array]:
     """Cut the cloud into lists by k-means on a sample, and return the centres in conformal form."""
-    xp, n_lists = namespace(p), len(cloud) // LIST_SIZE + 1
+    xp, n_lists = namespace(p), len(cloud) // (GPU_LIST_SIZE if getattr(p, "is_cuda", False) else LIST_SIZE) + 1
     rows = like(np.random.default_rng(0).permutation(len(cloud))[: n_lists * TRAINING_ROWS], p)
     flat = cloud[rows].flat()
     group = nearest_center(flat, lloyd(flat, flat[:n_lists], 4)[0])
@@ -141,7 +152,7 @@ def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) ->
     p, w = cloud.conformal()
     query_p, query_w = (p, w) if queries is cloud else queries.conformal()
     xp = namespace(p)
-    everyone = xp.arange(len(queries), device=p.device)
+    everyone, order = xp.arange(len(queries), device=p.device), None
     if recall == 1 or len(cloud) <= EXACT_CELLS:
         best, found = _Lists.single(p, w).scan_in_chunks(query_p, k, everyone, None)
     else:
@@ -166,7 +177,7 @@ def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) ->
             best[short], found[short] = lists.scan(query_p[short], k)
         found = xp.astype(order, xp.int32)[found]
     chord = at_least(best, 0.0) * xp.astype(query_w, xp.float32)[:, None]
-    return Neighbors(found, chord_to_distance(chord) if cloud.hyperbolic else xp.sqrt(chord))
+    return Neighbors(found, chord_to_distance(chord) if cloud.hyperbolic else xp.sqrt(chord), order)
 
 
 _last: dict[tuple, Neighbors] = {}
@@ -182,7 +193,8 @@ def find_neighbors(cloud: Cloud, k: int, recall: float | None = None) -> Neighbo
     near = search(cloud, cloud, k + 1, recall)
     is_self = near.indices == xp.arange(len(cloud), device=near.indices.device)[:, None]
     past_self = xp.cumulative_sum(xp.astype(is_self[:, :k], xp.int8), axis=1, dtype=xp.int8) > 0
-    near = Neighbors(*(xp.where(past_self, a[:, 1:], a[:, :k]) for a in (near.indices, near.distances)))
+    indices, distances = (xp.where(past_self, a[:, 1:], a[:, :k]) for a in (near.indices, near.distances))
+    near = Neighbors(indices, distances, near.order)
     if cloud.digest:
         _last[question] = near
     return near

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from hypercell import geometry
-from hypercell._backend import Array, like, namespace, progress, require_memory, segment_argmin, to_host
+from hypercell._backend import Array, like, progress, require_memory, segment_argmin, to_host
 from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, find_neighbors
-from hypercell._core.reduce.affinities import Sparse, make_affinity
+from hypercell._core.reduce.affinities import SPECTRAL, Sparse, make_affinity
 from hypercell._core.reduce.model import WIDTH, Model
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds
@@ -47,11 +47,17 @@ def _strongest(graph: sparse.csr_array) -> np.ndarray:
 
 
 def _partition(
-    cloud: Cloud, given: sparse.csr_array | None, n_prototypes: int, bounds: Bounds, rng: np.random.Generator
+    cloud: Cloud,
+    given: sparse.csr_array | Neighbors | None,
+    n_prototypes: int,
+    bounds: Bounds,
+    rng: np.random.Generator,
 ) -> Array:
     if n_prototypes in (1, len(cloud)):
         return like(np.arange(len(cloud)) % n_prototypes, cloud.points)
-    if given is None or not given.nnz:
+    if isinstance(given, Neighbors):
+        graph, links = smoothing_graph(given)
+    elif given is None or not given.nnz:
         graph, links = smoothing_graph(_neighbors(cloud))
     else:
         graph = Sparse.of(given, cloud.points).graph
@@ -115,21 +121,25 @@ def reduce(
     rng: np.random.Generator,
 ) -> Reduction:
     """Summarise the cloud by `counts[g]` prototypes for each group g, or on the points of a fixed `support`."""
-    x, m = cloud.points, int(counts.sum())
-    xp, given = namespace(x), None if isinstance(affinity, str) else affinity
+    n, m, given = len(cloud), int(counts.sum()), None if isinstance(affinity, str) else affinity
+    spectral = given is None and affinity in SPECTRAL
+    local = not spectral and support is None and not soft and model.kernel != "inner_product"
     if soft:
-        require_memory(
-            6 * 8 * len(cloud) * m, f"A soft plan of {len(cloud)} by {m}", "Use solver='conditional_gradient'."
-        )
-    similar = make_affinity(affinity, cloud, _neighbors(cloud)) if given is None else Sparse.of(given, x)
-    local = isinstance(similar, Sparse) and support is None and not soft and model.kernel != "inner_product"
+        require_memory(6 * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
     if not local:
         require_memory(6 * 8 * m**2, f"This model with {m} prototypes", "Ask for fewer, or keep the default model.")
+    if given is None:
+        order, near = _neighbors(cloud).in_order()
+        cloud, order = cloud[order], to_host(order)
+        similar = make_affinity(affinity, cloud, near)
+    else:
+        order, near, similar = np.arange(n), given, Sparse.of(given, cloud.points)
+    x, group, places = cloud.points, group[order], np.argsort(order)
 
     if support is not None:
         assignment = _start_on_support(cloud, geometry.to_ball(support) if model.hyperbolic else support, rng)
     elif len(counts) == 1:
-        assignment = _partition(cloud, given, m, bounds, rng)
+        assignment = _partition(cloud, near, m, bounds, rng)
     else:
         assignment = like(np.cumsum([0, *counts])[group], x)
         for rows, count in zip(split_by(group, len(counts)), counts, strict=True):
@@ -149,10 +159,10 @@ def reduce(
     if model.hyperbolic and support is None:
         z = geometry.translate(normalize(plan.objective.masses @ z), like(geometry.origin(n_comps), x), z)
     return Reduction(
-        assignment=to_host(hard.assignment),
+        assignment=to_host(hard.assignment)[places],
         positions=to_host(z),
-        medoids=np.where(medoids < len(cloud), medoids, -1),
+        medoids=np.append(order, -1)[medoids],
         objective=np.array(history) + similar.constant(model.loss),
         exact=partners is None,
-        plan=to_host(xp.astype(plan.shares, xp.float32)) if isinstance(plan, SoftPlan) else None,
+        plan=to_host(plan.shares).astype(np.float32)[places] if isinstance(plan, SoftPlan) else None,
     )
