@@ -85,7 +85,7 @@ BLEMISHES = {
     "constant columns": lambda x: np.c_[x, np.full((600, 3), 7)],
     "duplicate cells": lambda x: np.r_[x, np.tile(x[:1], (40, 1))],
     "all-zero cells": lambda x: np.r_[x, 0 * x[:5]],
-    "far outliers": lambda x: np.r_[x, x[:3] * [[1e3], [-1e6], [1e12]]],
+    "far outliers": lambda x: np.r_[x, x[:6] * [[1e2], [1e3], [1e4], [-1e6], [1e6], [1e12]]],
 }
 
 

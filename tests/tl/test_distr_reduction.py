@@ -65,6 +65,9 @@ def test_a_users_graph_decides(backend):
     adata.obsp["mine"] = sparse.csr_matrix(adata.obs["label"].to_numpy()[:, None] == adata.obs["label"].to_numpy())
     hc.tl.distr_reduction(adata, 4, affinity="mine")
     assert purity(adata, "label") == pytest.approx(1)
+    hc.pp.neighbors(adata)
+    with refused(adata, "Pass the connectivities"):
+        hc.tl.distr_reduction(adata, affinity="distances")
 
 
 @pytest.mark.parametrize("solver", ["conditional_gradient", "mirror_descent"])

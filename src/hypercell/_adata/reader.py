@@ -193,6 +193,8 @@ def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
     """Read a graph of similarities from `.obsp`."""
     if key not in adata.obsp:
         raise KeyError(f"There is no obsp[{key!r}]. Run pp.neighbors. obsp has {listing(adata.obsp)}.")
+    if key.endswith("distances"):
+        raise ValueError(f"obsp[{key!r}] holds distances, where similarities are due. Pass the connectivities.")
     graph = sparse.csr_array(adata.obsp[key], dtype=float)
     if not (np.isfinite(graph.data).all() and (graph.data >= 0).all() and graph.data.any()):
         raise ValueError(f"obsp[{key!r}] must hold finite similarities, none negative and some positive.")

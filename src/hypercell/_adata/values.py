@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hypercell._adata.table import Table
+from hypercell._core.sampling import inliers
 
 MAX_COUNT = 1e5  # larger whole numbers are what scaling by 1e6 makes of any float32
 HEAVY_TAIL = 8.0  # (q99.5 − q25) / (q75 − q25) is about 3 for transformed markers, and over 12 for raw ones
@@ -40,6 +41,7 @@ def check_transformed(x: np.ndarray, variables: pd.Index) -> None:
         raise ValueError(
             f".X looks like raw counts. Run sc.pp.normalize_total and sc.pp.log1p, or pp.arcsinh, {anyway}"
         )
+    x = x[inliers(x)]
     signal = (x - x.min(0))[x > x.min(0)]
     low, high, tail = np.quantile(signal, [0.25, 0.75, 0.995]) if len(signal) > 100 else (0, 0, 0)
     if tail - low > HEAVY_TAIL * (high - low):

@@ -42,7 +42,7 @@ def merge_cohorts(
     cohorts
         By name, each with logged expression in `.X`.
     n_top_genes
-        Keep this many genes: those whose variance ranks highest, on average over the cohorts. By default all.
+        Keep this many genes: those with most variance relative to their cohort's mean, on average. By default all.
     batch_key
         The new column of `.obs` that names each sample's cohort.
     standardize
@@ -71,8 +71,8 @@ def merge_cohorts(
     n_top_genes = whole("n_top_genes", n_top_genes, 1, len(genes), default=len(genes))
 
     values = [_shared_values(name, cohort, genes) for name, cohort in named.items()]
-    ranks = sum(pd.Series(x.var(0)).round(12 - int(np.log10(x.var(0).max() + 1e-200))).rank() for x in values)
-    kept = np.sort(np.argsort(-np.asarray(ranks), kind="stable")[:n_top_genes])
+    variability = np.mean([x.var(0) / (x.var(0).mean() or 1) for x in values], axis=0)
+    kept = np.sort(np.argsort(-variability, kind="stable")[:n_top_genes])
     values = [_z_scores(x[:, kept]) if standardize else x[:, kept] for x in values]
 
     obs = pd.concat([cohort.obs.assign(**{batch_key: name}) for name, cohort in named.items()])
