@@ -27,7 +27,7 @@ from hypercell._core.sampling import group_centers
 SMOOTHING_NEIGHBORS, SMOOTHING_STEPS = 15, 4
 CONTRAST = 7.0  # weights fall with distance relative to a near neighbour's: broad in noise, sharp on a clean manifold
 SCALE_NEIGHBOR = 2  # that neighbour, counted from 0
-HUB_DISCOUNT = 0.75  # of a neighbour's own sparsity, or the hubs of large groups would draw small groups in
+HUB_DISCOUNT = 1.0  # times a neighbour's own sparsity, or the hubs of large groups would draw small groups in
 WHITENING = 0.7  # the power by which directions are discounted for their noise; 1 would whiten it
 NOISE_CELLS = 20_000  # from which that noise is estimated
 OWN_SHARE = 0.1  # of a cell's own coordinates, restored at each step

@@ -24,7 +24,7 @@ from hypercell._core.reduce.objective import Evaluation, Objective
 from hypercell._core.reduce.sizes import Bounds, admit
 
 HALVINGS = 8  # of a step, before the plan counts as settled
-LEAST_SHARE = 0.15  # of a cell's affinity, which a prototype has to hold to be among its local options
+LEAST_SHARE = 0.25  # of a cell's affinity, which a prototype has to hold to be among its local options
 SOFT_START = 0.05  # of each cell's mass is spread over all prototypes
 
 
