@@ -32,6 +32,7 @@ from hypercell.geometry.lorentz import chord_to_distance
 MAX_NEIGHBORS = 500  # the lists are kept sorted by insertion, which is slow past this
 EXACT_CELLS = 10_000  # up to this many, comparing with all is as quick as an index
 LIST_SIZE = 400  # cells a list: large enough for fast products, small enough to skip most cells
+GPU_LIST_SIZE = 1600  # there launching a product costs more than computing it
 TRAINING_ROWS = 24  # for each list's centre
 HOST_QUERIES = 8192  # a thread's share of queries
 TRIAL_QUERIES = 500  # searched exhaustively, to learn how many lists a query has to visit
@@ -135,7 +136,7 @@ def _keep_least(best: Array, found: Array, rows: Array, scores: Array, first: in
 
 def _partition(cloud: Cloud, p: Array) -> tuple[Array, Array]:
     """Cut the cloud into lists by k-means on a sample, and return the centres in conformal form."""
-    xp, n_lists = namespace(p), len(cloud) // LIST_SIZE + 1
+    xp, n_lists = namespace(p), len(cloud) // (GPU_LIST_SIZE if getattr(p, "is_cuda", False) else LIST_SIZE) + 1
     rows = like(np.random.default_rng(0).permutation(len(cloud))[: n_lists * TRAINING_ROWS], p)
     flat = cloud[rows].flat()
     group = nearest_center(flat, lloyd(flat, flat[:n_lists], 4)[0])
