@@ -62,7 +62,7 @@ class Record:
         return kind(**{part.name: self.model[part.name] for part in fields(kind)})  # type: ignore[arg-type]
 
     def stored(self) -> dict[str, Any]:
-        """Give the form for `.uns`: arrays, strings and scalars, and the names of all parts, to notice a loss."""
+        """Give the form for `.uns`: arrays, strings and scalars, and their number, to notice a loss."""
         parts = {"params": self.params, "model": self.model, "source": vars(self.origin) if self.origin else {}}
         parts = {name: {k: v for k, v in part.items() if v is not None} for name, part in parts.items()}
         return {"format": FORMAT, "step": self.step, "n_parts": _count(parts | self.results), **parts, **self.results}

@@ -38,14 +38,15 @@ def corrected(adata: AnnData, *, use_rep: str | None = None) -> pd.DataFrame:
     aligned = read_result(adata, ALIGNMENT, use_rep)
     if not (aligned.record and aligned.record.origin and aligned.record.step == STEPS[ALIGNMENT]):
         raise ValueError(f"{spelled(aligned.slot)} was not made by {STEPS[ALIGNMENT]}.")
-    record = read(adata, aligned.record.origin.slot).record
+    embedded = read(adata, aligned.record.origin.slot)
+    record = embedded.record
     if not record or len(record.model.get("variables", ())) != record.params.get("n_comps"):
         raise ValueError(
             "Corrected values need one spectral embedding of the variables themselves, with all dimensions kept. "
             "Run tl.hyperbolic_embed(adata, n_comps=adata.n_vars, use_rep='X') and tl.hpa_align."
         )
     model = on_device(record.fitted(SpectralEmbedding))
-    before, after = (source.cloud().points for source in (read(adata, aligned.record.origin.slot), aligned))
+    before, after = embedded.cloud().points, aligned.cloud().points
     if record.origin and adata.var_names.equals(pd.Index(record.model["variables"])):
         start = to_device(read(adata, record.origin.slot).table.load().astype(float))
     else:  # projected cells, or variables dropped since

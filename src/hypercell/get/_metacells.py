@@ -106,7 +106,9 @@ def metacells(
         if column.name in obs.columns:
             raise ValueError(f"obs[{column.name!r}] has the name of a column that metacells get. Rename it.")
         obs = obs.assign(**_summary(column, group, len(pairs)))
-    obsm = dict.fromkeys(["X_prototype", *([MAP] * prototypes.hyperbolic)], prototypes.drawn[which])
+    obsm = {"X_prototype": prototypes.drawn[which]}
+    if prototypes.hyperbolic:
+        obsm[MAP] = obsm["X_prototype"].copy()
     var = adata.var.copy() if isinstance(adata.var, pd.DataFrame) else adata.var.to_memory()
     uns = {f"{name}_colors": colors for name in obs.columns if (colors := read_palette(adata, name))}
     return AnnData(x, obs, var, uns, obsm=obsm)
