@@ -5,14 +5,16 @@ from pathlib import Path
 import matplotlib
 import pytest
 from helpers import analyse
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import hypercell as hc
 
 matplotlib.use("agg")
 hc.settings.progress = False
 relaxed = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=25, derandomize=True, **relaxed)
+settings.register_profile(
+    "quick", max_examples=25, derandomize=True, phases=[Phase.explicit, Phase.generate], **relaxed
+)
 settings.register_profile("long", max_examples=1500, **relaxed)
 settings.load_profile(os.environ.get("HYPERCELL_SEARCH", "quick"))
 

@@ -56,7 +56,7 @@ def attempt(tool, adata, **options):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", RuntimeWarning)
-            warnings.filterwarnings("ignore", ".*has one batch")
+            warnings.filterwarnings("ignore", ".*has one batch|No population|Check this")
             tool(adata, **options)
     except (ValueError, KeyError) as error:
         raised_by = error.__traceback__

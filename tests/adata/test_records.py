@@ -62,9 +62,36 @@ def test_concatenated_results_are_refused_until_adopted(analysed, uns_merge):
 
 
 def test_a_newer_format_asks_for_an_upgrade(analysed):
-    analysed.uns["X_lorentz_hpa"]["format"] = 2
-    with refused(analysed, "format 2.*Upgrade"):
+    analysed.uns["X_lorentz_hpa"]["format"] = 3
+    with refused(analysed, "format 3.*Upgrade"):
         hc.tl.poincare_map(analysed)
+
+
+@pytest.mark.parametrize("change", [{"kind": "quantum"}, {"version": 99}])
+def test_an_unknown_model_is_refused(analysed, change):
+    analysed.uns["X_lorentz_hpa"]["model"] |= change
+    with refused(analysed, "does not know.*Upgrade"):
+        hc.tl.poincare_map(analysed)
+
+
+@pytest.mark.parametrize("tool", [hc.tl.hyperbolic_embed, hc.tl.distr_reduction])
+def test_any_small_subset_with_a_new_source_is_stale(tool):
+    rng = np.random.default_rng(0)
+    tool(adata := ad.AnnData(obsm={"X_pca": rng.normal(size=(5000, 5))}, shape=(5000, 0)))
+    use = hc.pp.neighbors if tool is hc.tl.hyperbolic_embed else hc.metrics.prototype_report
+    for start in range(0, 30, 3):
+        use(part := adata[start : start + 3].copy())
+        part.obsm["X_pca"] = rng.normal(size=(3, 5))
+        with refused(part, "stale"):
+            use(part)
+
+
+def test_renaming_the_batch_column_or_saving_in_float32_makes_nothing_stale(analysed):
+    analysed.obs = analysed.obs.rename(columns={"batch": "run"})
+    for key in ("X_lorentz", "X_lorentz_hpa"):
+        analysed.obsm[key] = analysed.obsm[key].astype(np.float32)
+    hc.pp.neighbors(analysed)
+    assert hc.get.metacells(analysed, layer="counts").n_obs == 8
 
 
 def test_format_1_opens_plots_and_takes_a_projection():

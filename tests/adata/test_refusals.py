@@ -1,8 +1,10 @@
 """Bad input is refused with its cause, and changes nothing."""
 
+import anndata as ad
 import numpy as np
 import pytest
 from helpers import blobs, contents, make, refused
+from scipy import sparse
 
 import hypercell as hc
 from hypercell._adata.table import Table
@@ -89,6 +91,9 @@ def test_unfit_batches(backend, analysed, tool, column, message):
         (hc.tl.hpa_align, {"batch_key": "batch", "method": "published", "steps": []}, "steps"),
         (hc.tl.hpa_align, {"batch_key": "batch", "fit_on": [0, 1]}, "true or false"),
         (hc.tl.hpa_align, {"batch_key": "batch", "key_added": "X_lorentz"}, "overwrite"),
+        (hc.tl.hpa_align, {"batch_key": "batch", "keep": "batch"}, "cannot be told.*'batch 1', 'batch 2'"),
+        (hc.tl.hpa_align, {"batch_key": []}, "no column"),
+        (hc.pl.poincare, {"dimensions": (1, 0)}, "would not follow"),
         (hc.tl.poincare_map, {"n_comps": 4}, "from 2 to 3"),
         (hc.tl.poincare_map, {"n_neighbors": 600}, "n_neighbors"),
         (hc.tl.poincare_map, {"root": "stem"}, r"\(column, group\)"),
@@ -107,6 +112,55 @@ def test_impossible_options(analysed, tool, options, message):
     analysed.uns["mine"] = {"precious": 1}
     with refused(analysed, message):
         tool(analysed, **options)
+
+
+WRITERS = [
+    hc.tl.hyperbolic_embed,
+    lambda adata, **options: hc.tl.hpa_align(adata, "batch", **options),
+    hc.tl.poincare_map,
+    lambda adata, **options: hc.tl.recenter(adata, 0, **options),
+    lambda adata, **options: hc.tl.pseudotime(adata, 0, **options),
+    hc.tl.distr_reduction,
+    hc.pp.to_lorentz,
+    hc.pp.neighbors,
+]
+
+
+@pytest.mark.parametrize("tool", WRITERS)
+def test_the_users_own_columns_and_arrays_are_not_overwritten(analysed, tool):
+    analysed.obs["mine"], analysed.obsm["mine"], analysed.obsp["mine_distances"] = (
+        1,
+        analysed.X,
+        sparse.eye(600).tocsr(),
+    )
+    with refused(analysed, "'mine'"):
+        tool(analysed, key_added="mine")
+
+
+def test_the_users_own_columns_under_our_default_keys_are_not_overwritten(analysed, cells):
+    cells.obs["prototype"], cells.obs["novelty"] = cells.obs["branch"], 1.0
+    with refused(cells, "'prototype'.*did not write"):
+        hc.tl.distr_reduction(cells)
+    del cells.obs["prototype"]
+    with refused(cells, "own obs.'novelty'"):
+        hc.tl.project(cells, analysed)
+
+
+@pytest.mark.parametrize("tool", [*WRITERS, hc.pp.arcsinh, lambda adata: hc.tl.project(adata, adata.to_memory())])
+def test_a_view_of_a_backed_file_is_refused_at_once(analysed, tool, tmp_path):
+    analysed.write_h5ad(tmp_path / "a.h5ad")
+    with pytest.raises(ValueError, match=r"view of a backed file.*to_memory"):
+        tool(ad.read_h5ad(tmp_path / "a.h5ad", backed="r")[:300])
+
+
+def test_arcsinh_is_not_repeated_after_concat():
+    files = [ad.AnnData(np.random.default_rng(seed).gamma(1, 200, (100, 5))) for seed in (0, 1)]
+    for adata in files:
+        hc.pp.arcsinh(adata)
+    with refused(both := ad.concat(files, index_unique="-"), "looks transformed"):
+        hc.pp.arcsinh(both)
+    hc.pp.arcsinh(both, force=True)
+    assert np.allclose(both.X[:100], np.arcsinh(files[0].X / 5))
 
 
 def test_a_missing_step_is_named(cells):

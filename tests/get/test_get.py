@@ -30,7 +30,8 @@ def test_metacells_describe_their_cells_after_subsetting_and_go_back_into_scanpy
     for name, row in meta.obs.iterrows():
         own = part.obs[part.obs["prototype"] == name]
         assert (row["size"], row["time"]) == (len(own), pytest.approx(own["time"].mean()))
-        assert row["medoid"] == analysed.uns["prototype"]["medoids"][int(name)]
+        stored = analysed.uns["prototype"]["medoids"][int(name)]
+        assert row["medoid"] == stored if stored in own.index else row["medoid"] in own.index
         if name == "3":
             assert pd.isna(row[["branch", "branch_purity"]]).all()
         else:
@@ -49,7 +50,31 @@ def test_metacells_split_by_sample_conserve_totals_also_from_a_backed_file(analy
     assert meta[meta.obs["batch"] == "batch 2"].X.sum() == analysed[analysed.obs["batch"] == "batch 2"].X.sum()
 
 
-def test_what_are_not_counts_are_not_summed(analysed):
+def test_fractional_counts_and_those_in_raw_are_summed_and_integer_measurements_averaged(analysed):
+    counts = analysed.layers["counts"]
+    analysed.layers["cleaned"], analysed.obs["depth"] = counts * 0.97, counts.sum(1)
+    analysed.raw = ad.AnnData(sparse.csr_matrix(counts[:, :20]), var=analysed.var[:20])
+    meta = hc.get.metacells(analysed, layer="cleaned", obs_keys="depth")
+    assert_allclose(meta.X.sum(1).A1, 0.97 * meta.obs["depth"] * meta.obs["size"])
+    assert hc.get.metacells(analysed, use_raw=True).X.sum() == counts[:, :20].sum()
+
+
+def test_any_labels_give_pseudobulk_without_the_unlabelled_cells(analysed):
+    analysed.obs["branch"] = analysed.obs["branch"].where(np.arange(600) % 5 > 0)
+    bulk = hc.get.metacells(analysed, layer="counts", key="branch", groupby="batch", obs_keys="time")
+    expected = analysed.to_df("counts").groupby([analysed.obs["branch"], analysed.obs["batch"]], observed=True).sum()
+    assert_array_equal(bulk.X.toarray(), expected)
+    assert list(zip(bulk.obs["branch"], bulk.obs["batch"], strict=True)) == list(expected.index)
+
+
+def test_a_samples_metacell_has_a_medoid_of_its_own(analysed):
+    meta = hc.get.metacells(analysed, layer="counts", groupby="batch").obs
+    assert_array_equal(analysed.obs.loc[meta["medoid"], ["prototype", "batch"]], meta[["prototype", "batch"]])
+
+
+@pytest.mark.parametrize("spoil", [np.log1p, lambda x: x - x.mean(0), lambda x: 1e4 * x / x.sum(1, keepdims=True)])
+def test_what_are_not_counts_are_not_summed(analysed, spoil):
+    analysed.X = spoil(analysed.layers["counts"])
     with refused(analysed, "not hold counts.*'counts'"):
         hc.get.metacells(analysed)
 

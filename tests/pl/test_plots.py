@@ -71,6 +71,33 @@ def test_users_text_stays_text(analysed, plot):
     assert [text.get_text() for text in figure.axes[-1].get_legend().get_texts()] == names
 
 
+@pytest.mark.parametrize("color", [None, "branch", "time"])
+def test_options_for_each_cell_follow_their_cells(analysed, color):
+    values = np.linspace(0.1, 1, 600)
+    dots = hc.pl.poincare(
+        analysed, color, alpha=values, size=9 * values, linewidths=2 * values, show=False
+    ).collections[0]
+    dots.figure.canvas.draw()
+    found = np.c_[dots.get_offsets(), dots.get_facecolors()[:, 3], dots.get_sizes(), dots.get_linewidths()]
+    expected = np.c_[analysed.obsm["X_poincare"], values, 9 * values, 2 * values]
+    assert_allclose(found[np.argsort(found[:, 0])], expected[np.argsort(expected[:, 0])])
+
+
+def test_a_query_is_drawn_over_its_reference_in_its_colours_with_novel_cells_crossed(analysed):
+    query = hc.datasets.tree(300)
+    query.X[:40] += 3 * (np.arange(50) % 2)
+    hc.tl.project(query, analysed, labels="branch")
+    analysed.uns["branch_colors"] = colors = [f"#0000{i}0" for i in range(7)]
+    ax = hc.pl.poincare(query, "branch_predicted", reference=analysed, show=False)
+    assert len(drawn(ax, "_reference").get_offsets()) == 600
+    assert_allclose(drawn(ax, "_novel").get_offsets()[:40], query.obsm["X_poincare"][:40])
+    assert len(points(ax)) + len(drawn(ax, "_novel").get_offsets()) == 300
+    assert set(map(to_hex, ax.collections[0].get_facecolors())) == set(colors)
+    hc.tl.poincare_map(analysed, rng=1)
+    with refused(query, "not projected on to this"):
+        hc.pl.poincare(query, reference=analysed)
+
+
 def test_no_batch_is_drawn_on_top(analysed):
     ax = hc.pl.poincare(analysed[analysed.obs["batch"].argsort().to_numpy()], "batch", show=False)
     assert len(set(map(to_hex, ax.collections[0].get_facecolors()[-30:]))) == 3
@@ -135,7 +162,7 @@ def test_a_grid_is_an_image_of_means(analysed):
 
 def test_the_alignment_plot_quotes_the_report(analysed):
     panels = hc.pl.alignment(analysed, label_key="branch", show=False)
-    report = hc.metrics.alignment_report(analysed, label_key="branch").mean()
+    report = hc.metrics.alignment_report(analysed, label_key="branch").mean(numeric_only=True)
     assert [ax.get_title() for ax in panels] == ["batch, before", "batch, after", "branch, before", "branch, after"]
     assert f"mixing {report['mixing_after']:.2f}" in panels[1].texts[0].get_text()
 

@@ -1,9 +1,11 @@
+from itertools import combinations, product
+
 import anndata as ad
 import numpy as np
 import pytest
 from helpers import align, blobs, make, mixing, nearest, overlap, refused, same_share, transfer
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import ortho_group
+from scipy.stats import ortho_group, wasserstein_distance
 
 import hypercell as hc
 
@@ -24,6 +26,7 @@ def scramble(adata, rows, seed=0):
     n_dims = z.shape[1] - 1
     v = 1.4 * g.to_tangent(g.frechet_mean(z[rows]), z[rows]) @ ortho_group.rvs(n_dims, random_state=seed)
     z[rows] = g.from_tangent(g.from_space(np.random.default_rng(seed).normal(size=n_dims) * 0.2), v)
+    hc.pp.to_lorentz(adata)
 
 
 def test_batches_mix_and_keep_their_own_neighbours(backend, cells, analysed):
@@ -42,7 +45,7 @@ def test_a_type_in_one_batch_stays_apart(backend):
 
 
 def test_a_batch_of_one_type_joins_that_type(backend):
-    adata = batches([300, 300, 300], [0, 300, 0], shift=0.6)
+    adata = batches([300, 300, 300], [0, 300, 0], shift=1.0)
     z, label = align(adata), adata.obs["label"].to_numpy()
     assert same_share(z, label).mean() > 0.98
     assert mixing(z[label == 1], adata.obs["batch"][label == 1]) > 0.85
@@ -84,12 +87,14 @@ def test_fitting_on_controls_keeps_a_real_difference():
         hc.tl.hpa_align(adata, "batch", fit_on=treated)
 
 
-def test_a_planted_isometry_is_undone_and_a_shared_frame_is_not_rotated():
+def test_a_planted_isometry_is_undone_only_when_asked():
     adata = batches([600, 300, 150, 80, 400], [600, 300, 150, 80, 400])
     align(adata)
     assert not adata.uns["X_lorentz_hpa"]["model"]["rotated"].any()
     scramble(adata, (adata.obs["batch"] == 1).to_numpy())
     hc.tl.hpa_align(adata, "batch")
+    assert not adata.uns["X_lorentz_hpa"]["model"]["rotated"].any()
+    hc.tl.hpa_align(adata, "batch", rotate=True)
     assert transfer(adata.obsm["X_lorentz_hpa"], adata.obs["batch"], adata.obs["label"]) > 0.97
 
 
@@ -101,7 +106,7 @@ def test_cytof_days_mix_with_or_without_a_planted_isometry(shared, task):
     assert mixing(z, batch) > 0.72
     assert plain > transfer(adata.X, batch, label) - 0.02
     scramble(adata, (batch == "day 2").to_numpy())
-    hc.tl.hpa_align(adata, "batch")
+    hc.tl.hpa_align(adata, "batch", rotate=True)
     assert transfer(adata.obsm["X_lorentz_hpa"], batch, label) > plain - 0.03
 
 
@@ -125,7 +130,12 @@ def test_a_real_task_cut_into_25_uneven_batches_keeps_its_types(shared):
     assert mixing(z, study) > 3 * mixing(adata.X, study)
 
 
-def test_fcs_controls_bring_the_other_samples_closer(shared):
+def largest_distance(x, batch):
+    pairs = list(combinations(set(batch), 2))
+    return np.mean([max(wasserstein_distance(v[batch == a], v[batch == b]) for a, b in pairs) for v in x.T])
+
+
+def test_fcs_controls_bring_the_other_samples_as_close_as_quantile_normalisation_does(shared):
     readfcs = pytest.importorskip("readfcs")
     adata = ad.concat(
         {f.stem: readfcs.read(f) for f in sorted(shared.glob("fcs/*.fcs"))}, label="file", index_unique="-"
@@ -133,9 +143,19 @@ def test_fcs_controls_bring_the_other_samples_closer(shared):
     adata.obs["batch"], adata.obs["control"] = adata.obs["file"].str[6:13], adata.obs["file"].str.endswith("1")
     with refused(adata, "channel 'Time'"):
         hc.tl.hyperbolic_embed(adata)
-    adata = adata[:, adata.var_names.str.startswith("CD")].copy()
+    adata = adata[:, ~adata.var_names.str.contains("Time|Event|Di$|^BC|DNA|bead")].copy()
     with refused(adata, "intensities.*arcsinh"):
         hc.tl.hyperbolic_embed(adata)
     hc.pp.arcsinh(adata)
-    z, held_out = align(adata, fit_on="control"), ~adata.obs["control"].to_numpy(bool)
-    assert mixing(z[held_out], adata.obs["batch"][held_out]) > mixing(adata.X[held_out], adata.obs["batch"][held_out])
+    align(adata, fit_on="control")
+    x, batch, control = adata.X, adata.obs["batch"].to_numpy(), adata.obs["control"].to_numpy(bool)
+    quantiles = {name: np.quantile(x[control & (batch == name)], np.linspace(0, 1, 101), axis=0) for name in set(batch)}
+    goal, normalised = np.mean(list(quantiles.values()), axis=0), np.zeros_like(x)
+    for name, j in product(quantiles, range(adata.n_vars)):
+        normalised[batch == name, j] = np.interp(x[batch == name, j], quantiles[name][:, j], goal[:, j])
+    values = hc.get.corrected(adata).to_numpy()
+    ours, theirs = (largest_distance(v[~control], batch[~control]) for v in (values, normalised * (x > 0)))
+    assert ours <= theirs < largest_distance(x[~control], batch[~control])
+    assert values.min() == 0
+    assert not values[x == 0].any()
+    assert_allclose(hc.get.corrected(adata, raw=True), 5 * np.sinh(values))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from hypercell import geometry
-from hypercell._adata.options import listing, whole
-from hypercell._adata.reader import require_fresh
+from hypercell._adata.labels import Labels
+from hypercell._adata.options import as_list, is_group, listing, whole
 from hypercell._adata.records import PROTOTYPES, STEPS, Record, find_record
-from hypercell._core.sampling import split_by
+from hypercell._adata.staleness import require_fresh
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,63 +23,6 @@ Cells: TypeAlias = str | int | tuple[str, Any]  # a cell's name or position, or 
 
 FEW_BATCHES, FEW_CELLS = 20, 10  # more batches than the first, of fewer cells each than the second, are barcodes
 MAX_NUMBERED = 1000  # more distinct numbers than this are a measurement
-
-
-def as_text(value: Any) -> str:
-    """Spell a label, the same for 1, 1.0 and "1"."""
-    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A code for each cell, −1 if its label is missing, and the names of the codes."""
-
-    codes: np.ndarray
-    names: np.ndarray
-
-    @classmethod
-    def of(cls, column: pd.Series) -> Labels:
-        """Code the values that occur, in the order of their categories."""
-        values = pd.Categorical(column).remove_unused_categories()
-        merged, names = pd.factorize(np.array([as_text(name) for name in values.categories], object))
-        return cls(np.append(merged, -1)[values.codes], names)
-
-    @classmethod
-    def uniform(cls, n_cells: int, name: str = "all") -> Labels:
-        """Give all cells one label."""
-        return cls(np.zeros(n_cells, int), np.array([name], object))
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, rows: np.ndarray) -> Labels:
-        return Labels(self.codes[rows], self.names)
-
-    def rows(self) -> list[np.ndarray]:
-        """List the cells of each label."""
-        return split_by(self.codes + 1, len(self) + 1)[1:]
-
-    def find(self, name: Any, column: str) -> int:
-        """Give a label's code."""
-        if as_text(name) not in self.names:
-            raise KeyError(f"obs[{column!r}] has no cells of {name!r}. It has {listing(self.names)}.")
-        return list(self.names).index(as_text(name))
-
-    def named(self, codes: np.ndarray) -> pd.Categorical:
-        """Turn codes into a column."""
-        return pd.Categorical.from_codes(codes, pd.Index(list(self.names)))
-
-    def tally(self, group: np.ndarray, n_groups: int) -> sparse.csr_array:
-        """Count the cells of each group and label in a sparse matrix, leaving out those with no label."""
-        known = self.codes >= 0
-        return sparse.csr_array((np.ones(known.sum()), (group[known], self.codes[known])), (n_groups, len(self) or 1))
-
-    def majority(self, group: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give each group its commonest code and that code's share: −1 and NaN if it has no labelled cell."""
-        counts = self.tally(group, n_groups)
-        totals = counts.sum(1)
-        shares = counts.max(1).toarray().ravel() / np.where(totals, totals, np.nan)
-        return np.where(totals, counts.argmax(1), -1), shares
 
 
 def read_column(adata: AnnData, key: str) -> pd.Series:
@@ -112,8 +55,12 @@ def read_palette(adata: AnnData, key: str) -> list[str]:
     return colors[np.unique(values.codes[values.codes >= 0])].tolist() if len(colors) >= len(values.categories) else []
 
 
-def read_batches(adata: AnnData, key: str) -> Labels:
-    """Read a column that puts every cell in one of a sensible number of groups."""
+def read_batches(adata: AnnData, key: str | Sequence[str]) -> Labels:
+    """Read a column that puts every cell in one of a sensible number of groups, or the combinations of several."""
+    if not isinstance(key, str):
+        if not (keys := as_list(key)):
+            raise ValueError("`batch_key` names no column.")
+        return Labels.crossed([read_batches(adata, name) for name in dict.fromkeys(keys)])
     column = read_column(adata, key)
     n_values, numbers = column.nunique(), column.dropna().to_numpy() if column.dtype.kind in "fiu" else np.zeros(0)
     if n_values > FEW_BATCHES and (
@@ -135,7 +82,7 @@ def read_batches(adata: AnnData, key: str) -> Labels:
 
 def read_mask(adata: AnnData, mask: Any, option: str) -> np.ndarray:
     """Read a choice of cells: a boolean column's name, (column, group), or a boolean for each cell."""
-    if isinstance(mask, tuple) and len(mask) == 2 and isinstance(mask[0], str):
+    if is_group(mask):
         labels = read_labels(adata, mask[0])
         return labels.codes == labels.find(mask[1], mask[0])
     if isinstance(mask, pd.Series) and not mask.index.equals(adata.obs_names) and mask.index.dtype.kind not in "iu":

@@ -37,6 +37,17 @@ def as_list(names: str | Iterable[str] | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
+def as_stored(names: str | Iterable[str] | None) -> str | np.ndarray | None:
+    """Put none, one or several names in the form that a record has for them."""
+    found = as_list(names)
+    return np.array(found, object) if len(found) > 1 else found[0] if found else None
+
+
+def is_group(cells: Any) -> bool:
+    """Tell whether cells are given as (column, group)."""
+    return isinstance(cells, tuple) and len(cells) == 2 and isinstance(cells[0], str)
+
+
 def as_seed(rng: Seed) -> int:
     """Turn `rng` into a number that can be recorded, and passed as `rng` to repeat the run."""
     if isinstance(rng, Integral):

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from hypercell import geometry
+from hypercell._adata.models import Model
 from hypercell._adata.options import listing
-from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, MAP, STEPS, Origin, Record, find_record
-from hypercell._adata.table import SLAB, Table, dense
+from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, MAP, STEPS, Origin, Record, find_record, name_run
+from hypercell._adata.slots import read_table, slot_of, spelled
+from hypercell._adata.staleness import require_fresh
+from hypercell._adata.table import Table, dense
 from hypercell._adata.values import check_finite, check_transformed, on_hyperboloid
 from hypercell._backend import to_device
 from hypercell._core.cloud import Cloud
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 PCA_KEYS = ("X_pca", "pca")  # the second is scanpy 2's
 MAX_VARIABLES = 100  # more are not read from .X unasked
-GLIMPSE, GLIMPSE_RUNS = 2000, 12  # cells by which the kind of values is judged; in runs, to read few chunks of a store
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,22 @@ class Source:
 
     slot: str
     table: Table
-    origin: Origin
     record: Record | None = None
 
     @property
     def hyperbolic(self) -> bool:
         """Whether the coordinates are Lorentz's."""
         return self.record is not None
+
+    def recorded(self, step: str, params: dict[str, Any], model: Model, **results: Any) -> Record:
+        """Make the record of a result that was computed from this matrix."""
+        n_cells, width = self.table.shape
+        run = self.record.run if self.record else None
+        if self.record and self.record.step == STEPS[MAP]:
+            width -= 1  # as it is stored
+        hashes = None if model.row_wise or self.record else np.unique(self.table.hashes())
+        origin = Origin(self.slot, width, n_cells, None if model.row_wise else run, hashes)
+        return Record(step, params, origin, model, name_run(step, params, run, np.sort(self.table.key)), results)
 
     def cloud(self, rows: np.ndarray | None = None) -> Cloud:
         """Hand the matrix, or some of its rows, to the backend."""
@@ -47,48 +56,9 @@ class Source:
         return Cloud(to_device(self.table.load()), self.hyperbolic, f"{self.hyperbolic}{self.table.digest}")
 
 
-def slot_of(use_rep: str = "X", layer: str | None = None) -> str:
-    """Name a matrix as a record does."""
-    if layer is not None and use_rep != "X":
-        raise ValueError("Pass `use_rep` or `layer`, not both.")
-    return f"layers/{layer}" if layer is not None else "X" if use_rep == "X" else f"obsm/{use_rep}"
-
-
-def spelled(slot: str) -> str:
-    """Name a matrix as a user does."""
-    mapping, _, key = slot.partition("/")
-    return f"{mapping}[{key!r}]" if key else ".X"
-
-
-def _lookup(adata: AnnData, slot: str) -> Any:
-    mapping, _, key = slot.partition("/")
-    return getattr(adata, mapping).get(key) if key else adata.X
-
-
-def read_table(adata: AnnData, slot: str) -> Table:
-    """Find a numeric matrix, without looking at its values."""
-    if not hasattr(adata, "obsm"):
-        raise TypeError(f"Expected an AnnData object, not {type(adata).__name__}.")
-    if (values := _lookup(adata, slot)) is None:
-        raise KeyError(f"There is no {spelled(slot)}. obsm has {listing(adata.obsm)}; layers, {listing(adata.layers)}.")
-    dtypes = values.dtypes if isinstance(values, pd.DataFrame) else [values.dtype]
-    if len(values.shape) != 2 or any(dtype.kind not in "fiub" for dtype in dtypes):
-        raise ValueError(f"{spelled(slot)} is not a matrix of real numbers.")
-    if 0 in values.shape:
-        raise ValueError(f"{spelled(slot)} is empty: {values.shape[0]} cells by {values.shape[1]} columns.")
-    return Table.of(values)
-
-
-def glimpse(table: Table, most: int = GLIMPSE) -> np.ndarray:
-    """Read a few rows from all over the table: the same ones, for the same number of them."""
-    size = min(most, table.shape[0], SLAB // table.shape[1] + 1)
-    runs = np.arange(size) * GLIMPSE_RUNS // size
-    return table.take(np.arange(size) + runs * (table.shape[0] - size) // (GLIMPSE_RUNS - 1))
-
-
 def _lorentz(table: Table, record: Record, slot: str) -> Table:
     """Convert a map, rebuild what was saved in lower precision, and refuse anything else."""
-    some = glimpse(table)
+    some = table.glimpse()
     if record.step == STEPS[MAP] and (np.vecdot(some, some) < 1).all():
         return table.map(lambda rows: geometry.from_ball(dense(rows).astype(float)), table.shape[1] + 1)
     if not on_hyperboloid(some):
@@ -103,40 +73,15 @@ def read(adata: AnnData, slot: str) -> Source:
     table, key = read_table(adata, slot), slot.removeprefix("obsm/")
     record = find_record(adata, key) if key != slot else None
     check_finite(table, adata.obs_names, spelled(slot))
-    source = Source(slot, table, Origin.of(slot, table), record)
+    source = Source(slot, table, record)
     if record is not None:
         return replace(source, table=_lorentz(table, record, slot))
-    if key in STEPS or on_hyperboloid(glimpse(table)):
+    if key in STEPS or on_hyperboloid(table.glimpse()):
         raise ValueError(
             f"{spelled(slot)} has no record in .uns, as after concat, so it may mix unrelated frames. Run "
             f"{STEPS.get(key, 'the step that made it')} again or, if all its cells share one frame, {ADOPTED}."
         )
     return source
-
-
-def staleness(adata: AnnData, key: str, *, deep: bool = False) -> str | None:
-    """Say how a result's source has changed since it was made, if it has; with `deep`, also that source's."""
-    record = find_record(adata, key)
-    if record is None or record.origin is None or _lookup(adata, slot := record.origin.slot) is None:
-        return None
-    table = read_table(adata, slot)
-    if table.shape[1] != record.origin.width and not slot.startswith("obsm/"):
-        return None  # variables were dropped, which recomputes nothing
-    if not record.origin.covers(table):
-        return f"{key!r} is stale: {spelled(slot)} has changed, or gained cells, since. Run {record.step} again"
-    return staleness(adata, slot.removeprefix("obsm/"), deep=True) if deep and slot.startswith("obsm/") else None
-
-
-def require_fresh(adata: AnnData, key: str, option: str, *, deep: bool = False) -> None:
-    """Refuse a stale result that nobody asked for by name."""
-    if problem := staleness(adata, key, deep=deep):
-        raise ValueError(f"{problem}, or pass {option}={key!r} to use it as it is.")
-
-
-def warn_if_stale(adata: AnnData, key: str) -> None:
-    """Tell whoever called a plot that it shows a stale result."""
-    if problem := staleness(adata, key):
-        warnings.warn(f"{problem}.", UserWarning, stacklevel=3)
 
 
 def _varied(source: Source, adata: AnnData) -> Source:
@@ -156,7 +101,7 @@ def read_features(adata: AnnData, use_rep: str | None, layer: str | None = None)
     if (width := read_table(adata, "X").shape[1]) > MAX_VARIABLES:
         raise ValueError(f".X has {width} variables and there is no PCA. Run sc.pp.pca, or pass use_rep='X'.")
     source = _varied(read(adata, "X"), adata)
-    check_transformed(glimpse(source.table), adata.var_names)
+    check_transformed(source.table.glimpse(), adata.var_names)
     return source
 
 

@@ -18,6 +18,7 @@ from hypercell._core.sampling import content_key, draw
 from hypercell._settings import Settings, settings
 
 SLAB = 2**24  # entries of a sparse or on-disk matrix that are made dense at a time
+GLIMPSE, GLIMPSE_RUNS = 2000, 12  # cells by which the kind of values is judged; in runs, to read few chunks of a store
 
 
 def dense(block: Any) -> np.ndarray:
@@ -26,12 +27,12 @@ def dense(block: Any) -> np.ndarray:
     return np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
 
 
-def _fingerprints(rows: np.ndarray) -> np.ndarray:
-    """Give each row its `content_key`, and the 52 leading bits of a hash. Stored records rely on that hash."""
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    """Give each row 52 bits of a hash, which saving in float32 does not change. Stored records rely on it."""
     with np.errstate(over="ignore", invalid="ignore"):
         bits = (rows.astype(np.float32) + np.float32(0)).view(np.uint32)  # adding 0 turns −0 into 0
         odd = np.cumprod(np.full(rows.shape[1], 0x9E3779B97F4A7C15, np.uint64))
-        return np.stack([content_key(rows), np.einsum("ij,j->i", bits, odd) >> np.uint64(12)], axis=1)
+        return (np.einsum("ij,j->i", bits, odd) >> np.uint64(12)).astype(np.int64)
 
 
 def _call(*blocks: Any, boxed: list[Callable[..., np.ndarray]]) -> np.ndarray:
@@ -97,6 +98,8 @@ class Table:
     def total(self, function: Callable[[Any, np.ndarray], Any], column: np.ndarray) -> Any:
         """Add up `function(rows, their part of the column)`, with the rows as they are stored."""
         if not self.lazy:
+            if sparse.issparse(self.values):  # in memory, and never made dense
+                return function(self.values, column)
             return reduce(add, (function(self.values[rows], column[rows]) for rows in self.slabs()))
         from dask import delayed
 
@@ -106,10 +109,10 @@ class Table:
             parts = [reduce(add, parts[start : start + 2]) for start in range(0, len(parts), 2)]
         return parts[0].compute()
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        """Read some rows, in float64."""
+    def take(self, rows: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """Read some rows, or some columns of them, in float64."""
         wanted, places = np.unique(rows, return_inverse=True)
-        block = self.values[wanted]
+        block = self.values[wanted] if columns is None else self.values[wanted][:, columns]
         return dense(block.compute() if self.lazy else block)[places].astype(float, copy=False)
 
     def sample(self, size: int, seed: int, among: np.ndarray | None = None) -> np.ndarray:
@@ -124,24 +127,32 @@ class Table:
             require_memory(8 * np.prod(self.shape, dtype=float), f"Loading a matrix of shape {self.shape}", remedy)
         return dense(self.values.compute() if self.lazy else self.values[:])
 
-    @cached_property
-    def _survey(self) -> np.ndarray:
+    def _survey(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         def survey(block: Any) -> np.ndarray:
-            return map_blocks(_fingerprints, dense(block), width=block.shape[1])
+            return map_blocks(function, dense(block), width=block.shape[1])[:, None].astype(float, copy=False)
 
-        return np.ascontiguousarray(np.asarray(self.map(survey, 2).values).T)
+        return np.asarray(self.map(survey, 1).values)[:, 0]
 
-    @property
+    @cached_property
     def key(self) -> np.ndarray:
         """A number for each row that orders rows by their contents. It is finite if the row is."""
-        return self._survey[0]
+        return self._survey(content_key)
 
-    @property
     def hashes(self) -> np.ndarray:
-        """A hash of each row, which saving in float32 does not change."""
-        return self._survey[1]
+        """Hash every row."""
+        return self._survey(row_hashes).astype(np.int64)
 
     @property
     def digest(self) -> str:
         """A hash of the whole."""
-        return hashlib.sha1(self._survey.data, usedforsecurity=False).hexdigest()
+        return hashlib.sha1(np.ascontiguousarray(self.key).data, usedforsecurity=False).hexdigest()
+
+    def glimpse_rows(self, most: int = GLIMPSE) -> np.ndarray:
+        """Choose a few rows from all over the table: the same ones, for the same number of them."""
+        size = min(most, self.shape[0], SLAB // self.shape[1] + 1)
+        runs = np.arange(size) * GLIMPSE_RUNS // size
+        return np.arange(size) + runs * (self.shape[0] - size) // (GLIMPSE_RUNS - 1)
+
+    def glimpse(self, most: int = GLIMPSE) -> np.ndarray:
+        """Read those rows."""
+        return self.take(self.glimpse_rows(most))

@@ -9,6 +9,7 @@ from hypercell._adata.table import Table
 from hypercell._core.sampling import inliers
 
 MAX_COUNT = 1e5  # larger whole numbers are what scaling by 1e6 makes of any float32
+MAX_LOG = 21.0  # log2 of two million: no logged count or intensity is larger
 HEAVY_TAIL = 8.0  # (q99.5 − q25) / (q75 − q25) is about 3 for transformed markers, and over 12 for raw ones
 
 
@@ -30,6 +31,18 @@ def are_counts(values: np.ndarray) -> bool:
     return bool(np.isfinite(values).all() and (values >= 0).all() and (values == np.rint(values)).all())
 
 
+def _heavy_tailed(x: np.ndarray) -> bool:
+    x = x[inliers(x)]
+    signal = (x - x.min(0))[x > x.min(0)]
+    low, high, tail = np.quantile(signal, [0.25, 0.75, 0.995]) if len(signal) > 100 else (0, 0, 0)
+    return bool(tail - low > HEAVY_TAIL * (high - low))
+
+
+def looks_logged(x: np.ndarray) -> bool:
+    """Tell whether rows have been through a logarithm or an arcsinh."""
+    return bool(np.abs(x).max() < MAX_LOG) and not are_counts(x) and not _heavy_tailed(x)
+
+
 def check_transformed(x: np.ndarray, variables: pd.Index) -> None:
     """Refuse rows of `.X` that look as the instrument wrote them."""
     anyway = "or pass use_rep='X' to use the values as they are."
@@ -41,8 +54,5 @@ def check_transformed(x: np.ndarray, variables: pd.Index) -> None:
         raise ValueError(
             f".X looks like raw counts. Run sc.pp.normalize_total and sc.pp.log1p, or pp.arcsinh, {anyway}"
         )
-    x = x[inliers(x)]
-    signal = (x - x.min(0))[x > x.min(0)]
-    low, high, tail = np.quantile(signal, [0.25, 0.75, 0.995]) if len(signal) > 100 else (0, 0, 0)
-    if tail - low > HEAVY_TAIL * (high - low):
+    if _heavy_tailed(x):
         raise ValueError(f".X looks like untransformed intensities. Run pp.arcsinh or sc.pp.log1p, {anyway}")

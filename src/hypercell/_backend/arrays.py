@@ -117,6 +117,12 @@ def smallest(x: Array, k: int) -> Array:
     return np.take_along_axis(found, np.take_along_axis(x, found, 1).argsort(1), 1)
 
 
+def pooling(segment: np.ndarray, n_segments: int, dtype: Any) -> sparse.csc_array:
+    """Make the matrix that adds up the rows of each segment."""
+    n = len(segment)
+    return sparse.csc_array((np.ones(n, dtype), segment, np.arange(n + 1)), (n_segments, n))
+
+
 def segment_sum(values: Array, segment: Array, n_segments: int) -> Array:
     """Add up the rows of `values` that share a segment, always in the same order."""
     if not is_numpy(values):
@@ -126,8 +132,7 @@ def segment_sum(values: Array, segment: Array, n_segments: int) -> Array:
         return total.index_add_(0, segment, values)
     if values.ndim == 1:
         return np.bincount(segment, values, n_segments).astype(values.dtype, copy=False)
-    n = len(segment)
-    return sparse.csc_array((np.ones(n, values.dtype), segment, np.arange(n + 1)), (n_segments, n)) @ values
+    return pooling(segment, n_segments, values.dtype) @ values
 
 
 def segment_argmin(values: Array, segment: Array, n_segments: int) -> Array:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from hypercell import geometry
-from hypercell._backend import Array, map_blocks, namespace
-from hypercell._core.sampling import group_centers, squared_distances
+from hypercell._backend import Array, like, map_blocks, namespace, to_host
+from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances
 from hypercell.geometry.lorentz import normalize
+
+HUB_POWER = 0.6  # labels transfer best from 0.5 to 0.75; at 1, noisy cells become the hubs
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Cloud:
     points: Array
     hyperbolic: bool
     digest: str | None = None  # of the contents, if known: equal digests share a neighbour search
+    handicaps: Array | None = None  # factors on the squared distances to each row, in a search for neighbours
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -31,6 +36,16 @@ class Cloud:
             return geometry.to_ball(self.points), 1 + self.points[:, 0]
         p = xp.astype(self.points, xp.float64, copy=False)
         return p, xp.ones_like(p[:, 0])
+
+    def without_hubs(self) -> Cloud:
+        """Handicap rows by how quiet they are. In many dimensions, those with least noise are near to everything."""
+        flat = to_host(self.flat())
+        centers = Clusters.of(flat[:: len(flat) // 4000 + 1], 128, 20, np.random.default_rng(0)).centers
+        member = nearest_center(flat, centers)
+        noise = map_blocks(lambda v, of: ((v - centers[of]) ** 2).sum(1), flat, member, width=flat.shape[1])
+        usual, sizes = np.median(noise) + 1e-30, np.bincount(member)[member]
+        noise = np.where(sizes > 1, noise / usual * (sizes / np.maximum(sizes - 1, 1)) ** 2, 1)  # as if left out
+        return replace(self, handicaps=like(np.clip(noise + 0.1, 0, 10).astype(float) ** -HUB_POWER, self.points))
 
     def flat(self) -> Array:
         """Return centred float32 coordinates, in the tangent space at the centroid if hyperbolic."""

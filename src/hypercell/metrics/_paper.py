@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hypercell import geometry
-from hypercell._adata.columns import Labels, read_batches, read_classes
+from hypercell._adata.columns import read_batches, read_classes
+from hypercell._adata.labels import Labels
 from hypercell._adata.options import Seed, as_seed, whole
 from hypercell._adata.reader import read_cells
 from hypercell._adata.values import on_hyperboloid

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from hypercell import geometry
-from hypercell._adata.columns import Labels, Prototypes, read_classes, read_prototypes
+from hypercell._adata.columns import Prototypes, read_classes, read_prototypes
+from hypercell._adata.labels import Labels
 from hypercell._adata.options import Seed, as_seed
 from hypercell._adata.reader import read, read_cells
 from hypercell._backend import like, namespace, session
 from hypercell._core.cloud import Cloud
-from hypercell._core.sampling import group_centers, lloyd, spread_out
+from hypercell._core.clusters import group_centers, lloyd, spread_out
 
 if TYPE_CHECKING:
     from anndata import AnnData

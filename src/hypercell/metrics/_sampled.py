@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hypercell._adata.columns import Labels
+from hypercell._adata.labels import Labels
 from hypercell._adata.reader import Source
 from hypercell._backend import like, to_host
 from hypercell._core.neighbors import Cloud, find_neighbors, search
@@ -26,6 +26,12 @@ def nearest_within(cloud: Cloud, rows: np.ndarray, k: int = K) -> np.ndarray:
     return rows[to_host(find_neighbors(cloud[like(rows, cloud.points)], min(k, len(rows) - 1), recall=1).indices)]
 
 
+def nearest_among(cloud: Cloud, rows: np.ndarray, others: np.ndarray, k: int) -> np.ndarray:
+    """Find, for each of the `rows`, its nearest among the `others`."""
+    pool, queries = (cloud[like(part, cloud.points)] for part in (others, rows))
+    return others[to_host(search(pool, queries, min(k, len(others)), recall=1).indices)]
+
+
 def votes(cloud: Cloud, labels: Labels, batch: np.ndarray | None, k: int = K) -> np.ndarray:
     """Give each labelled cell the labels' shares among its nearest in other batches, or in all. Others get NaN."""
     known, shares = labels.codes >= 0, np.full((len(cloud), len(labels)), np.nan)
@@ -33,11 +39,7 @@ def votes(cloud: Cloud, labels: Labels, batch: np.ndarray | None, k: int = K) ->
         rows, others = np.flatnonzero(own), np.flatnonzero(known if batch is None else known & ~own)
         if not len(rows) or len(others) < 1 + (batch is None):
             continue
-        if batch is None:
-            near = nearest_within(cloud, rows, k)
-        else:
-            pool, queries = (cloud[like(part, cloud.points)] for part in (others, rows))
-            near = others[to_host(search(pool, queries, min(k, len(others)), recall=1).indices)]
+        near = nearest_within(cloud, rows, k) if batch is None else nearest_among(cloud, rows, others, k)
         voters = Labels(labels.codes[near].ravel(), labels.names)
         shares[rows] = voters.tally(np.arange(near.size) // near.shape[1], len(rows)).toarray() / near.shape[1]
     return shares

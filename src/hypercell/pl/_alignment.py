@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell.metrics._alignment import alignment_report, read_alignment
 from hypercell.metrics._sampled import scored_cells
 from hypercell.pl._disk import caption, draw_disk
-from hypercell.pl._scatter import Drawn, finish, read_colors, scatter
+from hypercell.pl._scatter import Drawn, finish, for_rows, read_colors, scatter
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,7 +24,7 @@ PANEL_INCHES = 4.0
 
 def alignment(
     adata: AnnData,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     *,
     label_key: str | None = None,
     before: str | None = None,
@@ -61,17 +62,19 @@ def alignment(
         *sources, batch_key = read_alignment(adata, batch_key, before, after)
         rows = generator.permutation(scored_cells(sources[0], read_batches(adata, batch_key), seed))[:SHOWN_CELLS]
         maps = [geometry.to_ball(to_host(draw_map(s.cloud(rows), 2, N_NEIGHBORS, generator))) for s in sources]
-    keys = [batch_key, *as_list(label_key)]
+    keys = [*as_list(batch_key), *as_list(label_key)]
     frame = read_colors(adata, keys, options, as_labels=True).iloc[rows]
 
     inches = 2 * PANEL_INCHES + 1.5, len(keys) * PANEL_INCHES
     grid = plt.subplots(len(keys), 2, squeeze=False, figsize=inches, layout="constrained")[1]
     for (row, column), ax in np.ndenumerate(grid):
         when = ("before", "after")[column]
-        own = {"ax": ax, "title": f"{keys[row]}, {when}", "size": np.clip(60_000 / len(rows), 1, 120)} | options
+        own = {"ax": ax, "title": f"{keys[row]}, {when}", "size": np.clip(60_000 / len(rows), 1, 120)} | for_rows(
+            options, rows, adata.n_obs
+        )
         scatter(adata, maps[column], frame, [keys[row]], own if column else own | {"legend_loc": None})
         draw_disk(ax, 2)
-        names = ("transfer", "purity") if row else ("mixing",)
+        names = ("transfer", "purity") if keys[row] == label_key else ("mixing",)
         figures = [f"{name} {scores[f'{name}_{when}']:.2f}" for name in names]
         caption(ax, ", ".join(figures + [f"neighbours kept {scores['neighbors_kept']:.2f}"] * (column and not row)))
     return finish(list(grid.flat), show=show, return_fig=return_fig)

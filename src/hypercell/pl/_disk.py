@@ -53,6 +53,18 @@ def draw_markers(ax: Any, points: np.ndarray, areas: np.ndarray) -> None:
     ax.scatter(*points.T, s=areas, c="#ffffff99", edgecolors="black", linewidths=0.5, label="_prototypes")
 
 
+def draw_backdrop(ax: Any, points: np.ndarray, area: float) -> None:
+    """Draw a reference's cells, in grey, under all else."""
+    ax.scatter(*points.T, s=area, c="0.87", marker=".", linewidths=0, zorder=0.2, rasterized=True, label="_reference")
+
+
+def draw_novel(ax: Any, points: np.ndarray, area: float) -> None:
+    """Cross the cells that the reference does not cover, which lie only where the least unlike cells are."""
+    ax.scatter(*points.T, s=area, c="black", marker="x", linewidths=0.5, rasterized=True, label="_novel")
+    text = getattr(ax, "text2D", ax.text)
+    text(0, 0, f"\N{MULTIPLICATION SIGN} not in the reference ({len(points)})", transform=ax.transAxes, size="small")
+
+
 def caption(ax: Any, text: str) -> None:
     """Write a line under a panel."""
     getattr(ax, "text2D", ax.text)(0.5, -0.01, text, transform=ax.transAxes, ha="center", va="top", size="small")

@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from hypercell import geometry
-from hypercell._adata.columns import Cells, find_cells, read_mask, read_prototypes
+from hypercell._adata.columns import Cells, find_cells, read_column, read_mask, read_prototypes
 from hypercell._adata.options import as_list
-from hypercell._adata.reader import read, read_graph, read_table, slot_of, spelled, warn_if_stale
-from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, find_record
+from hypercell._adata.reader import read, read_graph
+from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, NOVELTY, STEPS, find_record
+from hypercell._adata.slots import read_table, slot_of, spelled
+from hypercell._adata.staleness import warn_if_stale
 from hypercell._adata.values import check_finite, on_hyperboloid
 from hypercell._core.align.published import principal_axes
+from hypercell._core.novelty import NOVEL
 from hypercell.geometry.mean import centered, group_means
-from hypercell.pl._disk import caption, draw_disk, draw_geodesics, draw_markers
-from hypercell.pl._scatter import Drawn, finish, read_colors, scatter, visible
+from hypercell.pl._disk import caption, draw_backdrop, draw_disk, draw_geodesics, draw_markers, draw_novel
+from hypercell.pl._scatter import Drawn, borrow_palette, finish, for_rows, read_colors, scatter, visible
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -55,11 +59,29 @@ def _edges(adata: AnnData, neighbors_key: str | None) -> np.ndarray:
     return pairs[:, np.random.default_rng(0).permutation(pairs.shape[1])[:MAX_EDGES]]
 
 
+def _backdrop(adata: AnnData, reference: AnnData, key: str) -> np.ndarray:
+    """Read the reference's map, if the cells were projected on to that very one."""
+    ours, theirs = (find_record(cells, key) for cells in (adata, reference))
+    if not (
+        ours and theirs and "projected" in ours.params and ours.params.get("reference_run", theirs.run) == theirs.run
+    ):
+        raise ValueError(f"obsm[{key!r}] was not projected on to this reference's present map. Run tl.project.")
+    return _view(reference, key)[0]
+
+
+def _novel(adata: AnnData, key: str) -> np.ndarray:
+    record = find_record(adata, key)
+    if record and "reference_run" in record.params and NOVELTY in adata.obs.columns:
+        return read_column(adata, NOVELTY).to_numpy(float) > NOVEL
+    return np.zeros(adata.n_obs, bool)
+
+
 def poincare(
     adata: AnnData,
     color: str | Sequence[str] | None = None,
     *,
     basis: str | None = None,
+    reference: AnnData | None = None,
     center: Cells | None = None,
     rings: bool = True,
     edges: bool = False,
@@ -81,6 +103,9 @@ def poincare(
         Columns of `.obs` or genes, a panel for each.
     basis
         A key of `.obsm`. By default the map, or else the embedding's two principal geodesic directions.
+    reference
+        For cells that were projected: draw them over this reference, in grey. Cells that it does not cover are crosses,
+        with or without it.
     center
         Refocus the view on a cell's name or position, or on `(column, group)`. The data do not change.
     rings
@@ -108,22 +133,37 @@ def poincare(
     key = key if key in adata.obsm or f"X_{key}" not in adata.obsm else f"X_{key}"
     (points, note), frame = _view(adata, key), read_colors(adata, color := as_list(color), options)
     warn_if_stale(adata, key)
+    if reference is not None and note:
+        raise ValueError(f"Only a map can be drawn over its reference. Run {STEPS[MAP]} on that, and tl.project again.")
+    backdrop = None if reference is None else _backdrop(adata, reference, key)
+    for name in color if reference is not None else ():
+        borrow_palette(adata, name, reference, name.removesuffix("_predicted"))
     if center is not None:
-        points = centered(points, points[find_cells(adata, center, "center")])
+        focus = points[find_cells(adata, center, "center")]
+        points, backdrop = centered(points, focus), None if backdrop is None else centered(backdrop, focus)
     pairs = _edges(adata, neighbors_key) if edges else None
     groups = read_prototypes(adata, None if prototypes is True else prototypes) if prototypes else None
     style = {"linewidth": options.pop("edges_width", 0.15), "color": options.pop("edges_color", "grey")}
 
     ball = geometry.to_ball(points)
+    novel = _novel(adata, key)
     rows = visible(ball, frame, options.get("groups"))
-    size = options.get("size", np.clip(60_000 / adata.n_obs, 1.5, 120))
-    options["size"] = np.asarray(size)[rows] if np.ndim(size) else size
+    rows, n_shown = rows[~novel[rows]], adata.n_obs + (0 if backdrop is None else len(backdrop))
+    options.setdefault("size", np.clip(60_000 / n_shown, 1.5, 120))
+    cross_area = 2 * max(np.mean(options["size"]), 4)
     if options.get("mask_obs") is not None:
-        options["mask_obs"] = read_mask(adata, options["mask_obs"], "mask_obs")[rows]
-    panels, _ = scatter(adata, ball[rows], frame.iloc[rows], color, options)
+        options["mask_obs"] = read_mask(adata, options["mask_obs"], "mask_obs")
+    rows = rows if len(rows) else np.flatnonzero(novel)[:1]  # scanpy needs a cell to lay its panels out
+    panels, _ = scatter(adata, ball[rows], frame.iloc[rows], color, for_rows(options, rows, adata.n_obs))
 
     means = geometry.to_ball(group_means(points, groups.cells.codes, len(groups.cells))) if groups else None
     for ax in panels:
+        if backdrop is not None:
+            draw_backdrop(
+                ax, (grey := geometry.to_ball(backdrop))[visible(grey, pd.DataFrame(), None)], np.mean(options["size"])
+            )
+        if novel.any():
+            draw_novel(ax, ball[novel], cross_area)
         if pairs is not None:
             draw_geodesics(ax, points[pairs[0]], points[pairs[1]], **style)
         if groups and means is not None:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hypercell._adata.columns import Labels, Prototypes, read_prototypes
+from hypercell._adata.columns import Prototypes, read_prototypes
+from hypercell._adata.labels import Labels
 from hypercell._adata.options import as_list
 from hypercell.pl._disk import caption, draw_disk
-from hypercell.pl._scatter import Drawn, finish, is_labels, read_colors, scatter
+from hypercell.pl._scatter import PER_CELL, Drawn, finish, is_labels, read_colors, scatter
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -94,6 +95,12 @@ def prototypes(
     >>> ax = hc.pl.prototypes(adata, "branch", show=False)
     """
     found, cells = read_prototypes(adata, key), read_colors(adata, color := as_list(color), options)
+    if own := [
+        name
+        for name in (*PER_CELL, "mask_obs")
+        if (name == "mask_obs" and name in options) or np.ndim(options.get(name, 0))
+    ]:
+        raise ValueError(f"`{own[0]}` for each cell does not apply to prototypes.")
     group, m, is_image = found.cells.codes, len(found.cells), "grid" in found.record.params
     frame = pd.DataFrame({} if color else {SIZE: found.sizes}, pd.RangeIndex(m))
     for name, column in cells.items():

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from hypercell._adata.columns import Labels, read_column, read_palette
+from hypercell._adata.columns import read_column, read_palette
 from hypercell._adata.genes import read_genes
+from hypercell._adata.labels import Labels, as_text
 from hypercell._adata.options import as_list, listing
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 Drawn: TypeAlias = "Figure | Axes | list[Axes] | None"
 
 GUARD = "\N{ZERO WIDTH SPACE}"  # before a label, or legends would skip one that starts with an underscore
+PER_CELL = ("alpha", "linewidth", "linewidths", "lw", "edgecolor", "edgecolors")
+MOVING = ("components", "dimensions", "projection", "arrows", "scale_factor")  # scanpy's options that move cells
 CROWD, PIXELS = 100_000, 400  # past so many cells, those hidden in a grid of this side are not drawn
 
 
@@ -61,6 +64,38 @@ def visible(points: np.ndarray, frame: pd.DataFrame, groups: Any) -> np.ndarray:
     return order[np.unique(np.concatenate([*tops, lows]))]
 
 
+def _fresh_palette(adata: AnnData, key: str) -> list[str]:
+    """Give predicted labels the default colours of all the reference's, also of those that no cell got."""
+    import matplotlib.pyplot as plt
+    import scanpy as sc
+
+    if not (key.endswith("_predicted") and key in adata.obs.columns):
+        return []
+    values = pd.Categorical(read_column(adata, key))
+    cycle = plt.rcParams["axes.prop_cycle"].by_key()["color"]
+    palettes = getattr(sc.pl, "legacy", sc.pl).palettes
+    options = (cycle, palettes.default_20, palettes.default_28, palettes.default_102)
+    colors: list[str] = next((option for option in options if len(option) >= len(values.categories)), [])
+    return [colors[code] for code in np.unique(values.codes[values.codes >= 0])] if colors else []
+
+
+def for_rows(options: dict[str, Any], rows: np.ndarray, n_cells: int) -> dict[str, Any]:
+    """Cut the options that have a value for each cell down to the rows that are drawn."""
+    own = [name for name in (*PER_CELL, "size", "s", "mask_obs") if _is_per_cell(options.get(name), n_cells)]
+    return options | {name: np.asarray(options[name])[rows] for name in own}
+
+
+def _is_per_cell(value: Any, n_cells: int) -> bool:
+    return not isinstance(value, str | tuple) and np.ndim(value) > 0 and len(value) == n_cells
+
+
+def _style_cells(ax: Axes, points: np.ndarray, styles: dict[str, np.ndarray]) -> None:
+    """Give each dot its cell's style. scanpy reorders the dots of each panel, and would leave these as they came."""
+    dots, order = ax.collections[0], np.empty(len(points), int)
+    order[np.lexsort(np.asarray(dots.get_offsets()).T)] = np.lexsort(points.T)
+    dots.set(**{name: values[order] for name, values in styles.items()})
+
+
 def scatter(
     adata: AnnData, points: np.ndarray, frame: pd.DataFrame, color: list[str], options: dict[str, Any]
 ) -> tuple[list[Axes], dict[str, list[str]]]:
@@ -69,6 +104,13 @@ def scatter(
 
     if options.get("save"):
         raise ValueError("To save a plot, pass return_fig=True and call the figure's savefig.")
+    if moved := [name for name in MOVING if options.get(name) is not None and options[name] is not False]:
+        raise ValueError(f"`{moved[0]}` is not available here: the disk and what is drawn on it would not follow.")
+    styles = {name: options[name] for name in PER_CELL if _is_per_cell(options.get(name), len(points))}
+    if styles and (points.shape[1] == 3 or options.get("add_outline")):
+        raise ValueError(f"`{next(iter(styles))}` for each cell needs a 2-D map without outlines. Pass one value.")
+    options = {name: value for name, value in options.items() if name not in styles}
+    options["size"] = options.pop("s", options.get("size"))
     labelled = [key for key in frame if is_labels(frame[key])]
     obs = frame.set_axis(np.arange(len(frame)).astype(str))
     for key in labelled:
@@ -80,7 +122,11 @@ def scatter(
         options = options | {"groups": groups}
     if isinstance(palette := options.get("palette"), dict):
         options = options | {"palette": {GUARD + str(name): value for name, value in palette.items()}}
-    uns = {f"{key}_colors": colors for key in labelled if (colors := read_palette(adata, key))}
+    uns = {
+        f"{key}_colors": colors
+        for key in labelled
+        if (colors := read_palette(adata, key) or _fresh_palette(adata, key))
+    }
     shown = AnnData(obs=obs, uns=uns, obsm={"X_shown": points})
 
     embedding = getattr(sc.pl, "legacy", sc.pl).embedding  # scanpy 1.13 moved its matplotlib plots
@@ -89,6 +135,8 @@ def scatter(
 
     panels = drawn if isinstance(drawn, list) else [drawn]
     for ax in panels:
+        if styles:
+            _style_cells(ax, points, styles)
         legend = ax.get_legend()
         for text in [ax.title, *ax.texts, *(legend.get_texts() if legend else ())]:
             text.set(text=text.get_text().removeprefix(GUARD), parse_math=False)
@@ -97,6 +145,15 @@ def scatter(
     for key, colors in palettes.items():
         _keep_palette(adata, key, colors)
     return panels, palettes
+
+
+def borrow_palette(adata: AnnData, key: str, reference: AnnData, their_key: str) -> None:
+    """Colour a column as the reference colours its own, if that has all its categories."""
+    if key in adata.obs.columns and their_key in reference.obs.columns and not adata.is_view:
+        ours, theirs = pd.Categorical(read_column(adata, key)).categories, Labels.of(read_column(reference, their_key))
+        places, colors = pd.Index(theirs.names).get_indexer(ours.map(as_text)), read_palette(reference, their_key)
+        if colors and (places >= 0).all():
+            adata.uns[f"{key}_colors"] = [colors[place] for place in places]
 
 
 def _keep_palette(adata: AnnData, key: str, colors: list[str]) -> None:

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from hypercell._adata.options import listing
-from hypercell._adata.reader import read_table, slot_of, spelled
-from hypercell._adata.records import write
+from hypercell._adata.slots import read_table, slot_of, spelled
 from hypercell._adata.table import dense
-from hypercell._adata.values import check_finite
+from hypercell._adata.values import check_finite, looks_logged
+from hypercell._adata.writer import require_writable, write
 from hypercell._backend import session
 
 if TYPE_CHECKING:
@@ -41,11 +41,46 @@ def _transform(x: Any, cofactors: np.ndarray) -> Any:
     return np.arcsinh(x / cofactors.astype(x.dtype))
 
 
+def _widths(done: Mapping[str, Any]) -> np.ndarray:
+    """Count each slot's channels. Format 1 did not store that, nor their names."""
+    n_slots = len(done.get("slots", []))
+    return np.asarray(done.get("widths", np.full(n_slots, len(done.get("cofactors", [])) // max(n_slots, 1))))
+
+
+def _channels(adata: AnnData, done: Mapping[str, Any]) -> np.ndarray:
+    unnamed = [adata.var_names if width == adata.n_vars else [""] * width for width in _widths(done)]
+    return (
+        np.asarray(done["channels"])
+        if "channels" in done
+        else np.array([n for names in unnamed for n in names], object)
+    )
+
+
+def read_cofactors(adata: AnnData, slot: str, channels: pd.Index) -> np.ndarray:
+    """Read the cofactors with which some channels of a matrix were transformed."""
+    done = adata.uns.get(KEY, {})
+    cofactors = np.asarray(done.get("cofactors", []))
+    if slot not in (slots := list(np.asarray(done.get("slots", [])))):
+        raise ValueError(
+            f"uns[{KEY!r}] has no cofactors for {spelled(slot)}. Run pp.arcsinh after joining files, or join them with "
+            "uns_merge='same'."
+        )
+    found = pd.Series(cofactors, _channels(adata, done))
+    found = found[np.repeat(slots, _widths(done)) == slot]
+    return _cofactors(found, channels)
+
+
 @session()
 def arcsinh(
-    adata: AnnData, cofactor: float | Sequence[float] | Mapping[str, float] = 5.0, *, layer: str | None = None
+    adata: AnnData,
+    cofactor: float | Sequence[float] | Mapping[str, float] = 5.0,
+    *,
+    layer: str | None = None,
+    force: bool = False,
 ) -> None:
-    """Replace cytometry intensities by arcsinh(x / cofactor). It is recorded in `uns["arcsinh"]`, and not done twice.
+    """Replace cytometry intensities by arcsinh(x / cofactor).
+
+    It is recorded in `uns["arcsinh"]`, and not done twice: not after `concat` either, which drops that record.
 
     Parameters
     ----------
@@ -55,12 +90,15 @@ def arcsinh(
         One number, or one for each channel, in order or by name. 5 suits mass cytometry, and 150 flow cytometry.
     layer
         A layer to transform instead of `.X`.
+    force
+        Transform values that look transformed already.
 
     Examples
     --------
     >>> hc.pp.arcsinh(adata, layer="counts")
     """
     table = read_table(adata, slot := slot_of("X", layer))
+    require_writable(adata)
     done = adata.uns.get(KEY, {})
     if slot in (slots := list(np.asarray(done.get("slots", [])))):
         raise ValueError(f"{spelled(slot)} is transformed already. If you have replaced it since, delete uns[{KEY!r}].")
@@ -68,9 +106,16 @@ def arcsinh(
         raise ValueError(".X is backed by a file, which would be overwritten. Use adata.to_memory() first.")
     transform = partial(_transform, cofactors=_cofactors(cofactor, adata.var_names))
     check_finite(table, adata.obs_names, spelled(slot))
+    if not force and looks_logged(table.glimpse()):
+        raise ValueError(
+            f"{spelled(slot)} looks transformed already: its values are small, not whole, and have no heavy tail. "
+            "If they are raw intensities after all, pass force=True."
+        )
     values = table.values.map_blocks(transform) if table.lazy else transform(table.values)
     record = {
         "slots": np.array([*slots, slot], object),
         "cofactors": np.concatenate([done.get("cofactors", []), transform.keywords["cofactors"]]),
+        "channels": np.concatenate([_channels(adata, done), adata.var_names.to_numpy(object)]),
+        "widths": np.append(_widths(done), adata.n_vars).astype(int),
     }
     write(adata, layers={layer: values}, uns={KEY: record})

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from hypercell._adata.columns import as_text
 from hypercell._adata.genes import locate, spelling_hint
+from hypercell._adata.labels import as_text
 from hypercell._adata.options import whole
-from hypercell._adata.reader import read_table
+from hypercell._adata.slots import read_table
 from hypercell._adata.table import Table
 from hypercell._adata.values import check_finite
 from hypercell._backend import session

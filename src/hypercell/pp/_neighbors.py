@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from scipy import sparse
 
 from hypercell._adata.options import whole
 from hypercell._adata.reader import read_cells
-from hypercell._adata.records import write
+from hypercell._adata.writer import require_writable, write
 from hypercell._backend import session
 from hypercell._core.neighbors import MAX_NEIGHBORS, Graph, find_neighbors, fuzzy_graph
 
@@ -43,8 +44,14 @@ def neighbors(
     14
     """
     source, key = read_cells(adata, use_rep), key_added or "neighbors"
-    if "/" in key or (key in adata.uns and "connectivities_key" not in adata.uns[key]):
-        raise ValueError(f"`key_added` must be a name without '/' that .uns has not given to other data, not {key!r}.")
+    names = {name: f"{key_added}_{name}" if key_added else name for name in ("distances", "connectivities")}
+    require_writable(adata)
+    taken = key in adata.uns or any(name in adata.obsp for name in names.values())
+    is_graph = key == "neighbors" or (
+        isinstance(entry := adata.uns.get(key), Mapping) and "connectivities_key" in entry
+    )
+    if "/" in key or (taken and not is_graph):
+        raise ValueError(f"`key_added` must be a name without '/' that no other data have, not {key!r}.")
     n_neighbors = whole("n_neighbors", n_neighbors, 2, min(adata.n_obs, MAX_NEIGHBORS), default=15)
 
     near = find_neighbors(source.cloud(), n_neighbors - 1, RECALL)
@@ -54,7 +61,6 @@ def neighbors(
         "connectivities": fuzzy_graph(near),
     }
 
-    names = {name: f"{key_added}_{name}" if key_added else name for name in graphs}
     # scanpy uses `metric` and `use_rep` only to place the parts of a disconnected graph before UMAP.
     params = {"n_neighbors": n_neighbors, "method": "umap", "metric": "euclidean"}
     params["use_rep"] = source.slot.removeprefix("obsm/")

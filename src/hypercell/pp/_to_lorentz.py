@@ -1,14 +1,18 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from hypercell import geometry
+from hypercell._adata.models import Foreign
 from hypercell._adata.options import one_of
-from hypercell._adata.reader import read_table, slot_of, spelled
-from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, Origin, Record, claim, write
+from hypercell._adata.reader import Source
+from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING
+from hypercell._adata.slots import read_table, slot_of, spelled
 from hypercell._adata.values import check_finite, on_hyperboloid
+from hypercell._adata.writer import claim, require_writable, write
 from hypercell._backend import session
 
 if TYPE_CHECKING:
@@ -48,7 +52,9 @@ def to_lorentz(
     one_of("model", model, ("lorentz", "poincare"))
     key_added = key_added or (ALIGNMENT if use_rep == ALIGNMENT else EMBEDDING)
     table = read_table(adata, slot := slot_of(use_rep))
-    claim(adata, key_added, source=slot if model != "lorentz" else "")
+    require_writable(adata)
+    if (key_added, model) != (use_rep, "lorentz"):  # adopting in place overwrites nothing
+        claim(adata, key_added, ADOPTED, source=slot)
     check_finite(table, adata.obs_names, spelled(slot))
     x = table.load().astype(float)
     if not (on_hyperboloid(x) if model == "lorentz" else (np.vecdot(x, x) < 1).all()):
@@ -62,5 +68,9 @@ def to_lorentz(
             f"{len(far)} cell(s) in {spelled(slot)}, first {adata.obs_names[far[0]]!r}, lie beyond radius "
             f"{MAX_RADIUS:.0f}, where distances are lost to rounding. Remove them, or embed with less curvature."
         )
-    origin = None if use_rep == key_added else Origin.of(slot, table)
-    write(adata, obsm={key_added: points}, uns={key_added: Record(ADOPTED, {"model": model}, origin)})
+    record = Source(slot, table).recorded(ADOPTED, {"model": model}, Foreign())
+    write(
+        adata,
+        obsm={key_added: points},
+        uns={key_added: replace(record, origin=None) if use_rep == key_added else record},
+    )

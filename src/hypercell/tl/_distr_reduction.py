@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from scipy import sparse
 
-from hypercell._adata.columns import Labels, read_batches
+from hypercell._adata.columns import read_batches
+from hypercell._adata.labels import Labels
+from hypercell._adata.models import Partition
 from hypercell._adata.options import Seed, as_seed, listing, one_of, whole
 from hypercell._adata.reader import read_cells, read_graph
-from hypercell._adata.records import PROTOTYPES, STEPS, Record, claim, write
+from hypercell._adata.records import PROTOTYPES, STEPS
 from hypercell._adata.values import on_hyperboloid
+from hypercell._adata.writer import claim, write
 from hypercell._backend import session
 from hypercell._core.reduce import AFFINITIES, KERNELS, SPECTRAL, Model, allot, default_bounds, grid, reduce
 
@@ -136,7 +139,7 @@ def distr_reduction(
     one_of("solver", solver, ("conditional_gradient", "mirror_descent"))
     model, seed = _model(affinity, geometry, kernel, loss, flat=support is not None), as_seed(rng)
     source = read_cells(adata, use_rep)
-    claim(adata, key_added, source=source.slot)
+    claim(adata, key_added, STEPS[PROTOTYPES], source=source.slot)
     if affinity not in AFFINITIES and affinity not in adata.obsp:
         raise KeyError(f"`affinity` must be one of {listing(AFFINITIES)}, or in obsp, which has {listing(adata.obsp)}.")
     similar: str | sparse.csr_array = affinity if affinity in AFFINITIES else read_graph(adata, affinity)
@@ -181,5 +184,5 @@ def distr_reduction(
         drop=(plan_key := f"{key_added}_plan",),
         obsm={} if found.plan is None else {plan_key: found.plan},
         obs={key_added: Labels(found.assignment, names).named(found.assignment).remove_unused_categories()},
-        uns={key_added: Record(STEPS[PROTOTYPES], params, source.origin, results=results)},
+        uns={key_added: source.recorded(STEPS[PROTOTYPES], params, Partition(), **results)},
     )

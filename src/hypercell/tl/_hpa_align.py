@@ -2,37 +2,24 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from hypercell._adata.columns import read_batches, read_mask
-from hypercell._adata.options import Seed, as_list, as_seed, listing, one_of
+from hypercell._adata.columns import read_batches
+from hypercell._adata.design import check_design, read_design, warn_of_doubts
+from hypercell._adata.labels import as_text
+from hypercell._adata.models import Fields
+from hypercell._adata.options import Seed, as_list, as_seed, as_stored, is_group, one_of
 from hypercell._adata.reader import read_result
-from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, Record, claim, write
-from hypercell._adata.table import Table
+from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, name_run
+from hypercell._adata.writer import claim, write
 from hypercell._backend import session
 from hypercell._core import align
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-PUBLISHED_CELLS = 20_000  # of a batch: its moments are then known to under 1%
-
-
-def sample_batches(table: Table, batches: Sequence[np.ndarray], params: dict[str, Any]) -> list[np.ndarray]:
-    """Read a bounded sample of each batch's rows, in one pass."""
-    size = PUBLISHED_CELLS if params["method"] == "published" else align.sample_size(len(batches))
-    chosen = [table.sample(size, params["rng"], rows) for rows in batches]
-    return np.split(table.take(np.concatenate(chosen)), np.cumsum([len(rows) for rows in chosen])[:-1])
-
-
-def fit_alignment(samples: Sequence[np.ndarray], reference: int | None, params: dict[str, Any]) -> align.Alignment:
-    """Fit the method that `params` describe."""
-    if params["method"] == "published":
-        isometric = params["rotation"] == "isometric"
-        return align.fit_published(samples, list(params["steps"]), isometric=isometric, reference=reference)
-    return align.fit_multilevel(samples, reference=reference, rotate=params["rotate"], seed=params["rng"])
 
 
 def _method_params(method: str, rotate: bool | str, steps: Collection[str] | None, rotation: str | None) -> dict:
@@ -54,10 +41,11 @@ def _method_params(method: str, rotate: bool | str, steps: Collection[str] | Non
 @session()
 def hpa_align(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     *,
+    keep: str | Sequence[str] | None = None,
     method: Literal["multilevel", "published"] = "multilevel",
-    reference: str | int | None = None,
+    reference: str | int | tuple | None = None,
     fit_on: Any = None,
     rotate: bool | Literal["auto"] = "auto",
     steps: Collection[Literal["translate", "scale", "rotate"]] | None = None,
@@ -76,18 +64,22 @@ def hpa_align(
     adata
         The cells, after :func:`hyperbolic_embed`.
     batch_key
-        The column of `.obs` that names each cell's batch.
+        The column of `.obs` that names each cell's batch, or several, such as the run and the donor. A batch is then a
+        combination of their levels, and batches with a level in common share the evidence for that level's shift.
+    keep
+        Columns, such as a condition, whose groups keep their differences: batches are compared within each group.
     method
         `"multilevel"` estimates the moves from populations that batches share, for whole batches and then locally.
+        A batch that already lies among another's cells, as a sorted sample may, is not moved against it.
         `"published"` matches each batch's mean, dispersion and principal axes, which assumes equal composition.
     reference
-        A batch that does not move.
+        A batch that does not move; with several columns, a tuple of its levels.
     fit_on
         The cells to learn from, such as control samples: `(column, group)`, a boolean column's name, or a mask.
         Every cell is moved.
     rotate
-        For the multilevel method. `"auto"` rotates a batch that was embedded on its own, or whose frame is clearly
-        unrelated to the others'.
+        For the multilevel method. `"auto"` rotates only batches that were embedded `per_batch`. Pass True for other
+        unrelated frames, such as separate PCAs.
     steps
         For the published method: which of `"translate"`, `"scale"` and `"rotate"` to take. By default all.
     rotation
@@ -107,28 +99,32 @@ def hpa_align(
     source = read_result(adata, EMBEDDING, use_rep)
     if source.record and source.record.step == STEPS[MAP]:
         raise ValueError(f"obsm[{use_rep!r}] is a map, which has lost too much to align in. Align the embedding.")
-    claim(adata, key_added, source=source.slot)
-    batches = read_batches(adata, batch_key)
-    fixed = None if reference is None else batches.find(reference, batch_key)
-    mask = np.ones(adata.n_obs, bool) if fit_on is None else read_mask(adata, fit_on, "fit_on")
-    teachers = [rows[mask[rows]] for rows in batches.rows()]
-    if empty := [name for name, rows in zip(batches.names, teachers, strict=True) if not len(rows)]:
-        raise ValueError(f"`fit_on` selects no cell of {listing(empty)}. Every batch needs some.")
+    claim(adata, key_added, STEPS[ALIGNMENT], source=source.slot)
+    if method == "published" and as_list(keep):
+        raise ValueError("`keep` is for method='multilevel'.")
+    check_design(design := read_design(adata, batch_key, keep, fit_on))
+    batches, keys = design.batches, " | ".join(as_list(batch_key))
+    name = " | ".join(map(as_text, reference)) if isinstance(reference, tuple) else reference
+    fixed = None if reference is None else batches.find(name, keys)
     if apart := source.record and source.record.params.get("per_batch"):
         if read_batches(adata, apart).tally(batches.codes, len(batches)).nnz > len(batches):
             raise ValueError(f"The embedding has a frame for each obs[{apart!r}]. Pass that column as `batch_key`.")
         if params.get("rotate") == "auto":
             params["rotate"] = True
-
-    params |= {"batch_key": batch_key, "rng": as_seed(rng)}
-    width = source.table.shape[1]
     if len(batches) == 1:
-        warnings.warn(f"obs[{batch_key!r}] has one batch, so the coordinates are unchanged.", UserWarning, stacklevel=3)
-        model = align.Alignment.still(width - 1)
-    else:
-        model = fit_alignment(sample_batches(source.table, teachers, params), fixed, params)
-    aligned = source.table.apply(align.Alignment.apply, model, width, batches.codes)
+        warnings.warn(f"obs[{keys!r}] has one batch, so the coordinates are unchanged.", UserWarning, stacklevel=3)
 
-    params |= {"reference": None if fixed is None else batches.names[fixed], "n_fitted": int(mask.sum())}
-    record = Record(STEPS[ALIGNMENT], params, source.origin, vars(model) | {"batches": batches.names})
+    params |= {"batch_key": as_stored(batch_key), "keep": as_stored(keep), "rng": as_seed(rng)}
+    model = Fields.fit(source.table, design, fixed, params)
+    aligned = model.apply(source.table, batches)
+    warn_of_doubts(model, stacklevel=3)
+
+    column = (fit_on, "True") if isinstance(fit_on, str) else fit_on if is_group(fit_on) else None
+    params |= {"reference": None if fixed is None else batches.names[fixed], "n_fitted": np.sum(design.teachers)}
+    params |= {
+        "controlled": not np.all(design.teachers),
+        "fit_on": column and as_stored([column[0], as_text(column[1])]),
+    }
+    record = source.recorded(STEPS[ALIGNMENT], params, model)
+    record = replace(record, run=name_run(record.run, model.parts()))
     write(adata, obsm={key_added: aligned.values}, uns={key_added: record})

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Literal
 
@@ -7,13 +8,16 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._adata.columns import read_batches
+from hypercell._adata.models import Layout, Model, Spectral
 from hypercell._adata.options import Seed, as_seed, one_of, whole
-from hypercell._adata.reader import MAX_VARIABLES, Source, read_features, spelled
-from hypercell._adata.records import EMBEDDING, STEPS, Record, claim, write
+from hypercell._adata.reader import MAX_VARIABLES, Source, read_features
+from hypercell._adata.records import EMBEDDING, STEPS
+from hypercell._adata.slots import spelled
 from hypercell._adata.table import Table
+from hypercell._adata.writer import claim, write
 from hypercell._backend import session, to_host
-from hypercell._core.embed import SAMPLE_SIZE, SpectralEmbedding, fit_spectral
-from hypercell._core.layout import N_NEIGHBORS, draw_map
+from hypercell._core.embed import SAMPLE_SIZE, fit_spectral
+from hypercell._core.layout import N_NEIGHBORS, draw_map, placing_width
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -26,19 +30,20 @@ CURVATURES = -9.0, -1e-4  # outside, cells are pressed against the bound on the 
 
 def _embed(
     source: Source, rows: np.ndarray | None, method: str, n_comps: int, curvature: float | None, seed: int
-) -> tuple[Table, dict]:
-    """Embed all cells or some, and return the fitted model's parts too."""
+) -> tuple[Table, Model]:
+    """Embed all cells or some."""
     if rows is not None and np.ptp(source.table.key[rows]) == 0:
-        return Table(np.tile(geometry.origin(n_comps), (len(rows), 1))), {}
+        return Table(np.tile(geometry.origin(n_comps), (len(rows), 1))), Layout(0)
     if method == "neighbors":
         cloud = source.cloud(rows)
-        return Table(to_host(draw_map(cloud, n_comps, N_NEIGHBORS, np.random.default_rng(seed)))), {}
+        return Table(to_host(draw_map(cloud, n_comps, N_NEIGHBORS, np.random.default_rng(seed)))), Layout(
+            placing_width(len(cloud))
+        )
     sample = source.table.take(source.table.sample(SAMPLE_SIZE, seed, rows))
     if not np.ptp(sample, axis=0).any():  # nearly all cells are copies of one
         sample = source.table.take(np.unique(source.table.key, return_index=True)[1][:SAMPLE_SIZE])
-    model = fit_spectral(sample, n_comps, curvature)
-    table = source.table if rows is None else Table(source.table.take(rows))
-    return table.apply(SpectralEmbedding.apply, model, n_comps + 1), vars(model) | {"curvature": -(model.scale**2)}
+    model = Spectral(fit_spectral(sample, n_comps, curvature), None)
+    return model.apply(source.table if rows is None else Table(source.table.take(rows))), model
 
 
 @session()
@@ -66,8 +71,9 @@ def hyperbolic_embed(
     n_comps
         Dimensions. By default all of the input's, or 50 if it has over 100; 10 for `method="neighbors"`.
     curvature
-        From −9 to −0.0001, for the input scaled to a root-mean-square radius of 1. `"auto"` chooses by stress and by
-        neighbours kept. `uns[key_added]["model"]["curvature"]` has the result in the input's units.
+        From −9 to −0.0001, for the input scaled to a root-mean-square radius of 1. `"auto"` is −0.0625 with all
+        dimensions kept; with fewer, it tries five values and weighs stress against neighbours kept.
+        `uns[key_added]["model"]["curvature"]` has the result in the input's units.
     method
         `"spectral"` keeps distances. `"neighbors"` keeps the neighbour graph, as the HPA paper's embedding does.
     per_batch
@@ -96,7 +102,7 @@ def hyperbolic_embed(
     source, seed = read_features(adata, use_rep, layer), as_seed(rng)
     if source.hyperbolic:
         raise ValueError(f"{spelled(source.slot)} is hyperbolic already. Pass Euclidean features, such as the PCA.")
-    claim(adata, key_added, source=source.slot)
+    claim(adata, key_added, STEPS[EMBEDDING], source=source.slot)
     width = source.table.shape[1]
     usual = NEIGHBOR_COMPS if method == "neighbors" else width if width <= MAX_VARIABLES else WIDE_COMPS
     n_comps = whole("n_comps", n_comps, 1, min(width, MAX_COMPS[method]), default=usual)
@@ -105,12 +111,12 @@ def hyperbolic_embed(
     if per_batch is None:
         table, model = _embed(source, None, method, n_comps, curvature_, seed)
     else:
-        table, model = Table(np.empty((adata.n_obs, n_comps + 1))), {}
+        table, model = Table(np.empty((adata.n_obs, n_comps + 1))), Layout(placing_width(adata.n_obs), per_batch=True)
         for rows in read_batches(adata, per_batch).rows():
             table.values[rows] = _embed(source, rows, method, n_comps, curvature_, seed)[0].values
 
-    if model and not source.slot.startswith("obsm/"):
-        model["variables"] = adata.var_names.to_numpy(object)
+    if isinstance(model, Spectral) and not source.slot.startswith("obsm/"):
+        model = replace(model, variables=adata.var_names.to_numpy(object))
     params = {"n_comps": n_comps, "curvature": curvature, "method": method, "per_batch": per_batch, "rng": seed}
-    record = Record(STEPS[EMBEDDING], params, source.origin, model)
+    record = source.recorded(STEPS[EMBEDDING], params, model)
     write(adata, obsm={key_added: table.values}, uns={key_added: record})

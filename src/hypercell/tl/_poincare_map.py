@@ -6,11 +6,13 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._adata.columns import Cells, find_cells
+from hypercell._adata.models import Layout
 from hypercell._adata.options import Seed, as_seed, whole
 from hypercell._adata.reader import read_cells
-from hypercell._adata.records import MAP, STEPS, Record, claim, write
+from hypercell._adata.records import MAP, STEPS
+from hypercell._adata.writer import claim, write
 from hypercell._backend import like, session, to_host
-from hypercell._core.layout import N_NEIGHBORS, draw_map, kernel_width
+from hypercell._core.layout import N_NEIGHBORS, draw_map, placing_width
 from hypercell._core.neighbors import MAX_NEIGHBORS
 from hypercell.geometry.mean import centered
 from hypercell.tl._roots import describe
@@ -59,7 +61,7 @@ def poincare_map(
     """
     n_comps, seed = whole("n_comps", n_comps, 2, 3), as_seed(rng)
     source = read_cells(adata, use_rep)
-    claim(adata, key_added, source=source.slot)
+    claim(adata, key_added, STEPS[MAP], source=source.slot)
     n_neighbors = whole("n_neighbors", n_neighbors, 1, min(adata.n_obs - 1, MAX_NEIGHBORS), default=N_NEIGHBORS)
     rows = None if root is None else find_cells(adata, root, "root")
 
@@ -68,5 +70,5 @@ def poincare_map(
     disk = geometry.to_ball(points if rows is None else centered(points, points[rows]))
 
     params = {"n_comps": n_comps, "n_neighbors": n_neighbors, "root": describe(adata, root), "rng": seed}
-    record = Record(STEPS[MAP], params, source.origin, {"width": kernel_width(adata.n_obs)})
+    record = source.recorded(STEPS[MAP], params, Layout(placing_width(adata.n_obs)))
     write(adata, obsm={key_added: disk}, uns={key_added: record})

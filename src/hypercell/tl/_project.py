@@ -4,31 +4,41 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from hypercell import geometry
-from hypercell._adata.columns import Labels, read_batches, read_classes, read_prototypes
-from hypercell._adata.options import Seed, as_list, as_seed
-from hypercell._adata.reader import read, slot_of, staleness
+from hypercell._adata.columns import read_classes, read_palette, read_prototypes
+from hypercell._adata.design import read_design
+from hypercell._adata.guides import Guides
+from hypercell._adata.labels import Labels
+from hypercell._adata.models import Foreign
+from hypercell._adata.options import Seed, as_list, as_seed, as_stored
+from hypercell._adata.reader import read
 from hypercell._adata.records import (
     ADOPTED,
     ALIGNMENT,
     EMBEDDING,
     MAP,
+    NOVELTY,
+    PROJECTION,
     PROTOTYPES,
     STEPS,
     Record,
-    claim,
     find_record,
-    write,
+    name_run,
 )
+from hypercell._adata.slots import slot_of
+from hypercell._adata.staleness import staleness
+from hypercell._adata.writer import claim, write
 from hypercell._backend import session
-from hypercell.tl._guides import Guides
+from hypercell._core.cloud import Cloud
+from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty
 from hypercell.tl._replay import Replay
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-SPACES = [STEPS[ALIGNMENT], ADOPTED, STEPS[EMBEDDING], STEPS[MAP]]  # labels are transferred in the first there is
+SPACES = [STEPS[ALIGNMENT], ADOPTED, STEPS[EMBEDDING]]  # cells are compared in the first there is
 
 
 def _results(reference: AnnData) -> dict[str, Record]:
@@ -40,6 +50,8 @@ def _results(reference: AnnData) -> dict[str, Record]:
     if not records:
         raise ValueError(f"The reference has no result to project on to. Run {STEPS[EMBEDDING]} on it first.")
     for key in records:
+        if records[key].step == STEPS[PROTOTYPES]:
+            read_prototypes(reference, key)
         if problem := staleness(reference, key):
             raise ValueError(f"In the reference, {problem}, or delete uns[{key!r}] and that result.")
         if "projected" in records[key].params:
@@ -47,11 +59,44 @@ def _results(reference: AnnData) -> dict[str, Record]:
     return records
 
 
-def _transfer(replay: Replay, slot: str, labels: Labels) -> tuple[Any, np.ndarray]:
-    """Let the nearest labelled cells vote."""
-    if len(known := np.flatnonzero(labels.codes >= 0)) == len(labels.codes):
-        return replay.guides(slot).vote(labels)
-    return Guides.of(replay.table(slot), read(replay.reference, slot), known).vote(labels[known])
+def _common_space(records: dict[str, Record]) -> str:
+    """Choose the matrix in which new cells are compared with the reference's."""
+    spaces = [key for key, record in records.items() if record.step in SPACES]
+    if spaces:
+        return slot_of(min(spaces, key=lambda key: (SPACES.index(records[key].step), key not in STEPS, key)))
+    return next(record.origin.slot for record in records.values() if record.origin)
+
+
+def _novelty(replay: Replay, slot: str) -> np.ndarray:
+    cells, theirs = replay.aligned(slot), replay.theirs(slot)
+    sample = Cloud(cells.take(cells.sample(SAMPLE_SIZE, replay.seed)), theirs.hyperbolic)
+    return np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud()), 1).values)[:, 0]
+
+
+def _transfer(replay: Replay, slot: str, labels: Labels, novelty: np.ndarray) -> tuple[pd.Categorical, np.ndarray]:
+    """Let the nearest labelled cells vote, for the cells that the reference covers."""
+    theirs, known = replay.theirs(slot), np.flatnonzero(labels.codes >= 0)
+    if len(known) == len(labels.codes):
+        guides = replay.guides(slot)
+    else:
+        guides = Guides.of(replay.aligned(slot), theirs.table.take(known), hyperbolic=theirs.hyperbolic)
+    winners, shares = guides.vote(labels[known])
+    winners[novelty > NOVEL] = np.nan
+    return winners, shares * (1 - novelty)
+
+
+def _claim(query: AnnData, records: dict[str, Record], columns: list[str]) -> None:
+    """Refuse to overwrite what no earlier projection wrote."""
+    for key, record in records.items():
+        if not isinstance(record.model, Foreign):
+            claim(query, key, record.step)
+    earlier = find_record(query, PROJECTION)
+    ours = as_list(earlier.params["columns"]) if earlier else []
+    if not earlier and any((own := find_record(query, key)) and "projected" in own.params for key in records):
+        ours = [name for name in columns if name != NOVELTY]  # format 1 kept no list
+    claim(query, PROJECTION, "tl.project")
+    if taken := [name for name in columns if name in query.obs.columns and name not in ours]:
+        raise ValueError(f"The query has its own obs[{taken[0]!r}], which would be overwritten. Rename or delete it.")
 
 
 @session()
@@ -59,27 +104,33 @@ def project(
     query: AnnData,
     reference: AnnData,
     *,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
+    fit_on: Any = None,
     labels: str | Sequence[str] | None = None,
     rng: Seed = 0,
 ) -> None:
     """Place new cells in every result that a reference holds. The reference does not change.
 
-    Writes to the query, under the reference's keys: the embedding, the alignment, the map and the prototypes.
-    Each label goes to `obs[label + "_predicted"]`, with the share of the neighbours' vote in
-    `obs[label + "_confidence"]`. A Dask query gives lazy coordinates.
+    Writes to the query, under the reference's keys: the embedding, the alignment, the map, the prototypes and the
+    lineage. The query is aligned to the reference even if that has no alignment. A Dask query gives lazy coordinates.
+
+    `obs["novelty"]`, from 0 to 1, says how clearly a cell's population lies off the reference. Each label goes to
+    `obs[label + "_predicted"]`, and is missing where the novelty is over 0.5. `obs[label + "_confidence"]` is the
+    chance that the neighbours' vote is right.
 
     Parameters
     ----------
     query
-        The new cells, prepared as the reference's were. Variables are matched by name, and the reference's PCA is
-        applied from its loadings.
+        The new cells, normalised and logged as the reference's were, and not scaled. Variables are matched by name.
+        The reference's scaling and PCA are applied from what it stores.
     reference
         Cells with results, perhaps reloaded from a file.
     batch_key
-        The query's batches. By default the reference's column if the query has it, and otherwise one new batch.
-        A batch with the name of one of the reference's **is** that batch, and takes its stored map.
-        New batches are aligned to the reference.
+        The query's batches. By default the reference's columns if the query has them, and otherwise one batch.
+        A batch takes the stored map of a reference batch if it has its name and lies among its cells.
+    fit_on
+        The query's controls, as in :func:`hpa_align`. By default those of the same column, if the reference was fitted
+        on controls. True learns from all cells.
     labels
         Columns of `reference.obs` to transfer.
     rng
@@ -96,24 +147,28 @@ def project(
     if query is reference:
         raise ValueError("The query is the reference itself, which has to stay as it is. Pass a copy.")
     records, wanted = _results(reference), {name: read_classes(reference, name) for name in as_list(labels)}
-    if batch_key is not None:
-        read_batches(query, batch_key)
-    for key in records:
-        claim(query, key)
-    spaces = [key for key, record in records.items() if record.step in SPACES]
-    spaces.sort(key=lambda key: (SPACES.index(records[key].step), key not in STEPS, key))
-    if wanted and not spaces:
-        raise ValueError(f"Labels are transferred in an embedding. Run {STEPS[EMBEDDING]} on the reference first.")
+    read_design(query, batch_key, None, fit_on)
+    columns = [NOVELTY, *(f"{name}_{part}" for name in wanted for part in ("predicted", "confidence"))]
+    _claim(query, records, columns)
 
-    replay, obsm, obs = Replay(query, reference, batch_key, as_seed(rng)), {}, {}
+    replay, space = Replay(query, reference, batch_key, fit_on, as_seed(rng)), _common_space(records)
     for key, record in records.items():
-        if record.step == STEPS[PROTOTYPES] and record.origin:
-            obs[key] = replay.guides(record.origin.slot).vote(read_prototypes(reference, key).cells)[0]
-            replay.remember(key, record)
-        elif record.step == STEPS[MAP]:
-            obsm[key] = replay.table(slot_of(key)).map(geometry.to_ball, record.params["n_comps"]).values
-        else:
-            obsm[key] = replay.table(slot_of(key)).values
+        replay.extend(key, record)
+    obs: dict[str, Any] = {NOVELTY: (novelty := _novelty(replay, space))}
     for name, theirs in wanted.items():
-        obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, slot_of(spaces[0]), theirs)
-    write(query, obsm=obsm, obs=obs, uns=replay.records)
+        obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, space, theirs, novelty)
+
+    obsm: dict[str, Any] = {}
+    for key, record in replay.records.items():
+        found = replay.results[key]
+        obs |= {key + suffix: column for suffix, column in found.obs.items()}
+        obsm |= {key + suffix: frame.set_axis(query.obs_names) for suffix, frame in found.obsm.items()}
+        if (points := found.points) is not None:
+            obsm[key] = (
+                points.map(geometry.to_ball, points.shape[1] - 1) if record.step == STEPS[MAP] else points
+            ).values
+    earlier = find_record(query, PROJECTION)
+    params = {"columns": as_stored(dict.fromkeys(columns + (as_list(earlier.params["columns"]) if earlier else [])))}
+    log = Record("tl.project", params, None, Foreign(), name_run(params))
+    palettes = {f"{name}_predicted_colors": colors for name in wanted if (colors := read_palette(reference, name))}
+    write(query, obsm=obsm, obs=obs, uns=replay.records | {PROJECTION: log} | palettes)

@@ -3,106 +3,172 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hypercell._adata.columns import Labels, read_batches
-from hypercell._adata.genes import in_reference_space
-from hypercell._adata.options import listing
-from hypercell._adata.reader import read, read_result
-from hypercell._adata.records import ADOPTED, ALIGNMENT, MAP, STEPS, Origin, Record, find_record
-from hypercell._adata.table import Table
-from hypercell._core.align import Alignment
-from hypercell._core.embed import SpectralEmbedding
-from hypercell._core.layout import kernel_width
-from hypercell.tl._guides import Guides
-from hypercell.tl._hpa_align import fit_alignment, sample_batches
+from hypercell import geometry
+from hypercell._adata.columns import read_labels, read_mask
+from hypercell._adata.design import read_design, warn_of_doubts
+from hypercell._adata.guides import Guides
+from hypercell._adata.labels import Labels
+from hypercell._adata.models import Design, Extension, Fields, Foreign, Spectral
+from hypercell._adata.options import as_list, as_stored, is_group
+from hypercell._adata.preparation import in_reference_space
+from hypercell._adata.reader import Source, read, read_result
+from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, Record, find_record, name_run
+from hypercell._adata.slots import slot_of
+from hypercell._adata.table import Table, dense
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-UNNAMED = "query"  # the batch of a query that names none
+FLAT_RADIUS = 0.01  # at which Euclidean cells are aligned as hyperbolic ones, with no curvature to speak of
 
 
-@dataclass
+@dataclass(eq=False)
 class Replay:
     """The query's counterparts of the reference's matrices, each computed once, with the records to go with them."""
 
     query: AnnData
     reference: AnnData
-    batch_key: str | None
+    batch_key: Any
+    fit_on: Any
     seed: int
+    results: dict[str, Extension] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
-    _tables: dict[str, Table] = field(default_factory=dict)
-    _guides: dict[str, Guides] = field(default_factory=dict)
 
-    def table(self, slot: str) -> Table:
+    def __post_init__(self) -> None:
+        self.theirs, self.table = cache(self._theirs), cache(self._table)
+        self.aligned, self.guides = cache(self._aligned), cache(self._guides)
+
+    def _theirs(self, slot: str) -> Source:
+        return read(self.reference, slot)
+
+    def _table(self, slot: str) -> Table:
         """Give the query's counterpart of a matrix in the reference."""
-        if slot not in self._tables:
-            key = slot.removeprefix("obsm/")
-            record = find_record(self.reference, key) if key != slot else None
-            if record is None:
-                self._tables[slot] = in_reference_space(self.query, self.reference, slot)
-            elif record.step == ADOPTED or record.origin is None:  # another tool's, which has to embed the query too
-                self._tables[slot] = read_result(self.query, key, key).table
-            else:
-                step = self._align if record.step == STEPS[ALIGNMENT] else self._embed
-                self._tables[slot], record = step(record.origin.slot, slot, record)
-                self.remember(key, record)
-        return self._tables[slot]
+        key = slot.removeprefix("obsm/")
+        if key == slot or (record := find_record(self.reference, key)) is None:
+            return in_reference_space(self.query, self.reference, slot)
+        points = self.extend(key, record).points
+        assert points is not None
+        return points
 
-    def guides(self, slot: str) -> Guides:
+    def _aligned(self, slot: str) -> Table:
+        """Give that counterpart without its batch effect, even if the reference had no alignment to learn it from."""
+        table, theirs = self.table(slot), self.theirs(slot)
+        if theirs.record and (
+            theirs.record.step in (STEPS[ALIGNMENT], STEPS[MAP]) or "per_batch" in theirs.record.params
+        ):
+            return table
+        designs, n_dims = self.designs({}), theirs.table.shape[1] - theirs.hyperbolic
+        cells, anchor, (center, unit) = table, theirs.table, (0.0, 1.0)
+        if not theirs.hyperbolic:
+            center, unit = (some := anchor.glimpse()).mean(0), np.sqrt(some.var(0).sum()) / FLAT_RADIUS
+            cells, anchor = (
+                t.map(lambda x: geometry.from_space((dense(x) - center) / unit), n_dims + 1) for t in (cells, anchor)
+            )
+        found = Fields.none(n_dims).admit(cells, anchor, anchor, *designs, self.seed)
+        assert isinstance(found.model, Fields)
+        assert found.points is not None
+        warn_of_doubts(found.model, stacklevel=1)
+        if not theirs.hyperbolic:
+            return found.points.map(lambda x: x[:, 1:] * unit + center, n_dims)
+        if slot == slot_of(EMBEDDING) and ALIGNMENT not in self.reference.obsm:
+            params = {
+                "method": "multilevel",
+                "batch_key": as_stored(self.batch_key),
+                "rng": self.seed,
+                "projected": True,
+            }
+            self.results[ALIGNMENT] = found
+            self.records[ALIGNMENT] = replace(theirs, table=table).recorded(STEPS[ALIGNMENT], params, found.model)
+        return found.points
+
+    def _guides(self, slot: str) -> Guides:
         """Find each new cell's guides in one of the reference's matrices."""
-        if slot not in self._guides:
-            self._guides[slot] = Guides.of(self.table(slot), read(self.reference, slot))
-        return self._guides[slot]
+        return Guides.of(self.aligned(slot), self.theirs(slot).table.load(), hyperbolic=self.theirs(slot).hyperbolic)
 
-    def remember(self, key: str, record: Record) -> None:
-        """Keep a record for the query. It names a source only if the query gets that very matrix too."""
-        slot = record.origin.slot if record.origin else ""
-        source = self.records.get(slot.removeprefix("obsm/"))
-        origin = Origin.of(slot, self._tables[slot]) if source and source.step != STEPS[MAP] else None
-        self.records[key] = replace(record, params=record.params | {"projected": True}, origin=origin)
+    def query_batches(self, params: dict[str, Any]) -> list[str] | None:
+        """Name the query's batch columns: as asked, or else those of the reference's that it has."""
+        theirs = as_list(params.get("batch_key", params.get("per_batch")))
+        return as_list(self.batch_key) or [key for key in theirs if key in self.query.obs.columns] or None
 
-    def _batches(self, theirs: str) -> tuple[str | None, Labels]:
-        key = self.batch_key or (theirs if theirs in self.query.obs.columns else None)
-        return key, read_batches(self.query, key) if key else Labels.uniform(self.query.n_obs, UNNAMED)
+    def designs(self, params: dict[str, Any]) -> tuple[Design, Design]:
+        """Read both sides' batches, strata and controls, for a step with these options."""
 
-    def _embed(self, source: str, slot: str, record: Record) -> tuple[Table, Record]:
-        """Apply a spectral model; in a map or any other embedding, place cells among their guides."""
-        if "per_batch" in record.params:
-            return self._place_by_batch(source, slot, record.params["per_batch"]), record
-        if record.params.get("method") != "spectral":
-            positions = read(self.reference, slot).table.load()
-            return self.guides(source).place(positions, record.model.get("width", kernel_width(len(positions)))), record
-        if not np.array_equal(record.model.get("variables", names := self.reference.var_names), names):
+        def both_have(keys: list[str]) -> bool:
+            return all(key in adata.obs.columns for key in keys for adata in (self.query, self.reference))
+
+        keys, keep = as_list(params.get("batch_key", params.get("per_batch"))), as_list(params.get("keep"))
+        keep = keep if both_have(keep) else []
+        ours = read_design(self.query, self.query_batches(params), keep, self.fit_on)
+        named = self.fit_on[0] if is_group(self.fit_on) else self.fit_on
+        controls = self.fit_on if isinstance(named, str) and both_have([named]) else None
+        theirs = read_design(
+            self.reference, keys if keys and set(keys) <= set(self.reference.obs) else None, keep, controls
+        )
+        if self.fit_on is None and params.get("controlled"):
+            column, group = as_list(params.get("fit_on")) or ("", "")
+            has_some = column in self.query.obs.columns and group in read_labels(self.query, column).names
+            mask = read_mask(self.query, (column, group), "fit_on") if has_some else np.zeros(self.query.n_obs, bool)
+            ours = replace(ours, teachers=mask)
+        return ours, theirs
+
+    def extend(self, key: str, record: Record) -> Extension:
+        """Give the query its part of one of the reference's results, and keep a record for it."""
+        if key in self.results:
+            return self.results[key]
+        model, names = record.model, self.reference.var_names
+        if isinstance(model, Spectral) and model.variables is not None and not np.array_equal(model.variables, names):
             raise ValueError("The reference's variables have changed since tl.hyperbolic_embed. Run that again.")
-        model = record.fitted(SpectralEmbedding)
-        return self.table(source).apply(SpectralEmbedding.apply, model, record.params["n_comps"] + 1), record
+        found = self.results[key] = (model if record.origin else Foreign()).extend(_Step(self, key, record, self.seed))
+        if isinstance(found.model, Foreign):
+            return found
+        params = record.params | {"projected": True, "reference_run": record.run}
+        if isinstance(found.model, Fields):
+            params |= {"batch_key": as_stored(self.query_batches(record.params))}
+            warn_of_doubts(found.model, stacklevel=1)
+        assert record.origin is not None
+        source, origin = self.records.get(record.origin.slot.removeprefix("obsm/")), None
+        if source:  # a record names its source only if the query gets that very matrix too
+            origin = replace(record.origin, n_cells=self.query.n_obs, run=source.run, hashes=None, ceiling=None)
+        run = name_run(record.run, self.query.n_obs, self.seed, source and source.run, found.model.parts())
+        self.records[key] = replace(record, params=params, origin=origin, model=found.model, run=run)
+        return found
 
-    def _place_by_batch(self, source: str, slot: str, column: str) -> Table:
-        ours, theirs = self._batches(column)[1], read_batches(self.reference, column)
-        if unknown := set(ours.names) - set(theirs.names):
-            raise ValueError(f"The reference was embedded per batch, and has no frame for {listing(sorted(unknown))}.")
-        features, embedded, members = read(self.reference, source), read(self.reference, slot).table, theirs.rows()
-        result = np.empty((self.query.n_obs, embedded.shape[1]))
-        for name, rows in zip(ours.names, ours.rows(), strict=True):
-            peers = members[theirs.find(name, column)]
-            guides = Guides.of(Table(self.table(source).take(rows)), features, peers)
-            result[rows] = guides.place(embedded.take(peers), kernel_width(len(peers))).values
-        return Table(result)
 
-    def _align(self, source: str, slot: str, record: Record) -> tuple[Table, Record]:
-        """Apply the maps of batches that the reference has, and fit new batches to its aligned cells."""
-        (key, batches), table = self._batches(record.params["batch_key"]), self.table(source)
-        model, names = record.fitted(Alignment), list(record.model["batches"])
-        places = np.array([names.index(name) if key and name in names else -1 for name in batches.names])
-        if new := [rows for rows, place in zip(batches.rows(), places, strict=True) if place < 0]:
-            params: dict[str, Any] = record.params | {"rng": self.seed}
-            anchor = sample_batches(read(self.reference, slot).table, [np.arange(self.reference.n_obs)], params)
-            fitted = fit_alignment(anchor + sample_batches(table, new, params), 0, params)
-            model, places[places < 0] = Alignment.join([model, fitted]), len(names) + 1 + np.arange(len(new))
-        model, params = model[places], record.params | {"batch_key": key}
-        record = replace(record, params=params, model=vars(model) | {"batches": batches.names})
-        return table.apply(Alignment.apply, model, table.shape[1], batches.codes), record
+@dataclass(frozen=True)
+class _Step:
+    """The replay as one result's model sees it: see `Newcomers`."""
+
+    replay: Replay
+    key: str
+    record: Record
+    seed: int
+
+    @property
+    def _source(self) -> str:
+        return self.record.origin.slot if self.record.origin else ""
+
+    def cells(self) -> Table:
+        return self.replay.table(self._source)
+
+    def source(self) -> Table:
+        return self.replay.theirs(self._source).table
+
+    def guides(self) -> Guides:
+        return self.replay.guides(self._source)
+
+    def designs(self) -> tuple[Design, Design]:
+        return self.replay.designs(self.record.params)
+
+    def points(self) -> Table:
+        return self.replay.theirs(slot_of(self.key)).table
+
+    def labels(self) -> Labels:
+        return read_labels(self.replay.reference, self.key)
+
+    def brought(self) -> Table:
+        return read_result(self.replay.query, self.key, self.key).table

@@ -8,7 +8,8 @@ import numpy as np
 from hypercell import geometry
 from hypercell._adata.columns import Cells, find_cells
 from hypercell._adata.reader import read_map
-from hypercell._adata.records import claim, write
+from hypercell._adata.records import MAP, STEPS, name_run
+from hypercell._adata.writer import claim, write
 from hypercell._backend import session
 from hypercell.geometry.mean import centered
 
@@ -43,9 +44,10 @@ def recenter(adata: AnnData, root: Cells, *, use_rep: str | None = None, key_add
     >>> hc.tl.recenter(adata, ("branch", "stem"))
     """
     key, points, record = read_map(adata, use_rep)
-    claim(adata, key := key_added or key)
+    claim(adata, key := key_added or key, STEPS[MAP])
     disk = geometry.to_ball(centered(points, points[find_cells(adata, root, "root")]))
-    write(adata, obsm={key: disk}, uns={key: replace(record, params=record.params | {"root": describe(adata, root)})})
+    params = record.params | {"root": describe(adata, root)}
+    write(adata, obsm={key: disk}, uns={key: replace(record, params=params, run=name_run(record.run, params))})
 
 
 @session()
@@ -72,7 +74,7 @@ def pseudotime(
     >>> hc.tl.pseudotime(adata, ("branch", "stem"))
     """
     _, points, record = read_map(adata, use_rep)
-    claim(adata, key_added)
+    claim(adata, key_added, "tl.project")
     if root is None and "root" not in record.params:
         raise ValueError("The map has no root. Pass `root`: a cell's name or position, or (column, group).")
     if root is not None:

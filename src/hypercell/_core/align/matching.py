@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import rel_entr
 
-from hypercell._core.sampling import group_centers, lloyd, nearest_center, spread_out, squared_distances
+from hypercell._core.clusters import group_centers, lloyd, nearest_center, spread_out, squared_distances
 
 CELLS_PER_LANDMARK = 12
 # Prices in the transport problem, in units of the variance within a landmark.

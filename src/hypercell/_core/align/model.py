@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,6 @@ from hypercell import geometry
 from hypercell._backend import Array, at_least, like, map_blocks, namespace, progress, softmax, to_host
 from hypercell._core.sampling import split_by
 
-N_ANCHORS = 40  # of a batch's local translations
 MAX_RADIUS = 9.0  # no cell is moved further than this from its target, to keep float64 accurate
 
 
@@ -33,12 +32,16 @@ class Alignment:
     moves: Array  # false for a batch that keeps its coordinates, bit for bit
     rotated: Array
     matched: Array  # the share of the batch's cells with counterparts elsewhere; NaN if not estimated
+    doubtful: Array  # the data cannot tell this batch's shift from a difference in composition
+    max_radius: Array
 
     @classmethod
-    def affine(cls, base: np.ndarray, target: np.ndarray, linear: np.ndarray, shift: np.ndarray) -> Alignment:
+    def affine(
+        cls, base: np.ndarray, target: np.ndarray, linear: np.ndarray, shift: np.ndarray, n_anchors: int = 1
+    ) -> Alignment:
         """Make the map of one batch, with no local translations."""
-        local = np.zeros((N_ANCHORS, len(shift)))
-        parts = base, target, linear, shift, local.T, local[:, 0], local, True, False, np.nan
+        local = np.zeros((n_anchors, len(shift)))
+        parts = base, target, linear, shift, local.T, local[:, 0], local, True, False, np.nan, False, MAX_RADIUS
         return cls(*(np.array(part)[None] for part in parts))
 
     @classmethod
@@ -50,7 +53,15 @@ class Alignment:
     @classmethod
     def join(cls, parts: Sequence[Alignment]) -> Alignment:
         """Put the batches of several alignments one after another."""
+        parts = [part._padded(max(other.offsets.shape[1] for other in parts)) for part in parts]
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def _padded(self, n_anchors: int) -> Alignment:
+        none, spare = (0, 0), (0, n_anchors - self.offsets.shape[1])
+        gates, local = np.pad(self.gates, (none, none, spare)), np.pad(self.local, (none, spare, none))
+        return replace(
+            self, gates=gates, local=local, offsets=np.pad(self.offsets, (none, spare), constant_values=-1e30)
+        )
 
     def with_(self, **parts: object) -> Alignment:
         """Replace parts of the map of one batch."""
@@ -65,12 +76,12 @@ class Alignment:
         for b, rows in enumerate(progress(split_by(batch, len(moves)), "aligning")):
             if moves[b] and len(rows):
                 rows = like(rows, x)
-                result[rows] = map_blocks(partial(self._move, b, x), rows, width=x.shape[1] + N_ANCHORS)
+                result[rows] = map_blocks(partial(self._move, b, x), rows, width=x.shape[1] + self.offsets.shape[1])
         return result
 
     def _move(self, b: int, x: Array, rows: Array) -> Array:
         xp = namespace(x)
         v = geometry.to_tangent(self.base[b], x[rows])
         v = v @ self.linear[b] + self.shift[b] + softmax(v @ self.gates[b] + self.offsets[b]) @ self.local[b]
-        excess = at_least(xp.sqrt(xp.vecdot(v, v)) / MAX_RADIUS, 1.0)
+        excess = at_least(xp.sqrt(xp.vecdot(v, v)) / self.max_radius[b], 1.0)
         return geometry.from_tangent(self.target[b], v / excess[:, None])

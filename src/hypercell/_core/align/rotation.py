@@ -9,8 +9,6 @@ import numpy as np
 from hypercell._core.align.matching import Landmarks, couple_centers
 from hypercell._core.align.published import principal_axes
 
-AGREEMENT = 3.0  # standard deviations of the agreement under a random rotation
-OWN_AXES = 0.95  # share of a cloud's shape that lies along the coordinates
 N_STARTS = 96  # random orientations of the three leading axes
 N_FINALISTS = 8  # of them are followed into all dimensions
 N_FLIPS = 16  # leading axes of the winner are tried reversed
@@ -22,25 +20,6 @@ def random_rotations(count: int, n_dims: int, rng: np.random.Generator) -> np.nd
     """Draw orthogonal matrices uniformly."""
     left, _, right = np.linalg.svd(rng.normal(size=(count, n_dims, n_dims)))
     return left @ right
-
-
-def _shape(v: np.ndarray) -> np.ndarray:
-    """Return the logarithm of the covariance, less its isotropic part, at unit norm."""
-    values, axes = np.linalg.eigh(np.atleast_2d(np.cov(v.T)))
-    lengths = np.log(np.maximum(values, 1e-3 * values.mean() + 1e-300))
-    lengths -= lengths.mean()
-    return axes * (lengths / (np.linalg.norm(lengths) + 1e-300)) @ axes.T
-
-
-def has_own_axes(v: np.ndarray) -> bool:
-    """Tell whether the coordinates are the cloud's own principal axes, as after a PCA of it alone."""
-    return bool(np.linalg.norm(np.diag(_shape(v))) > OWN_AXES)
-
-
-def shapes_agree(v: np.ndarray, reference: np.ndarray) -> bool:
-    """Tell whether two clouds are long in the same directions, more so than under a random rotation."""
-    n_dims = v.shape[1]
-    return bool(np.vdot(_shape(v), _shape(reference)) * np.sqrt(n_dims * (n_dims + 1) / 2) > AGREEMENT)
 
 
 def _procrustes(batch: Landmarks, plans: np.ndarray, reference: Landmarks, n_dims: int) -> np.ndarray:

@@ -9,7 +9,8 @@ from scipy.linalg import orthogonal_procrustes
 
 from hypercell import geometry
 from hypercell._backend import Array, at_least, map_blocks, namespace, run_all, smallest
-from hypercell._core.sampling import inliers, squared_distances
+from hypercell._core.clusters import squared_distances
+from hypercell._core.sampling import inliers
 from hypercell.geometry.lorentz import pairwise_cosh
 
 SAMPLE_SIZE = 2000  # cells that the fit looks at
@@ -36,6 +37,9 @@ class SpectralEmbedding:
     projection: Array  # the Nyström matrix: from cosh(distances to the landmarks) to space coordinates
     positions: Array  # of the landmarks, on the hyperboloid
     n_steps: int  # of refinement against stress
+    reach: float = MAX_REACH
+    momentum: float = MOMENTUM
+    max_step: float = MAX_STEP
 
     def apply(self, x: Array) -> Array:
         """Embed rows, each on its own."""
@@ -43,9 +47,13 @@ class SpectralEmbedding:
 
     def _place(self, x: Array) -> Array:
         xp = namespace(x)
-        targets = xp.sqrt(squared_distances(_compress((x - self.center) * self.scale), self.landmarks))
+        targets = xp.sqrt(squared_distances(_compress((x - self.center) * self.scale, self.reach), self.landmarks))
         z = geometry.from_space(xp.cosh(targets) @ self.projection)
-        return _reduce_stress(z, self.positions, targets, self.n_steps) if self.n_steps else z
+        return (
+            _reduce_stress(z, self.positions, targets, self.n_steps, self.momentum, self.max_step)
+            if self.n_steps
+            else z
+        )
 
     def invert(self, z: Array) -> Array:
         """Find the input rows that are embedded at `z`. Needs all dimensions."""
@@ -59,7 +67,7 @@ class SpectralEmbedding:
     def displace(self, x: Array, before: Array, after: Array) -> Array:
         """Move input rows `x` as their embedding moved from `before` to `after`. Needs all dimensions."""
         xp = namespace(x)
-        start = _compress((x - self.center) * self.scale) / self.scale + self.center
+        start = _compress((x - self.center) * self.scale, self.reach) / self.scale + self.center
         return xp.where(xp.any(before != after, axis=1)[:, None], x + self.invert(after) - start, x)
 
 
@@ -67,14 +75,21 @@ def _unbend(z: Array) -> Array:
     return geometry.to_tangent(geometry.from_space(0 * z[0, 1:]), z)
 
 
-def _compress(x: Array) -> Array:
+def _compress(x: Array, reach: float = MAX_REACH) -> Array:
     """Bound the radius, so that far outliers stay where float64 can hold the hyperboloid."""
     xp = namespace(x)
-    radius = at_least(xp.sqrt(xp.vecdot(x, x)), MAX_REACH)[:, None]
-    return x * ((1.5 - 0.5 * MAX_REACH / radius) * MAX_REACH / radius)
+    radius = at_least(xp.sqrt(xp.vecdot(x, x)), reach)[:, None]
+    return x * ((1.5 - 0.5 * reach / radius) * reach / radius)
 
 
-def _reduce_stress(z: Array, anchors: Array | None, targets: Array, n_steps: int) -> Array:
+def _reduce_stress(
+    z: Array,
+    anchors: Array | None,
+    targets: Array,
+    n_steps: int,
+    momentum: float = MOMENTUM,
+    max_step: float = MAX_STEP,
+) -> Array:
     """Move `z` so that its distances to the anchors, by default to itself, approach `targets`."""
     xp = namespace(z)
     weights = 1 / (targets + 0.2 * xp.mean(targets, axis=1, keepdims=True))  # as Sammon's, to favour near landmarks
@@ -86,8 +101,8 @@ def _reduce_stress(z: Array, anchors: Array | None, targets: Array, n_steps: int
         sinh = xp.sqrt(cosh * cosh - (1 - 1e-10))
         pull = weights * (xp.log(cosh + sinh) - targets) / sinh
         step = pull @ others - xp.vecdot(pull, cosh)[:, None] * z
-        velocity = MOMENTUM * velocity + step[:, 1:] - step[:, :1] * z[:, 1:] / (1 + z[:, :1])
-        velocity /= at_least(xp.sqrt(xp.vecdot(velocity, velocity)) / MAX_STEP, 1.0)[:, None]
+        velocity = momentum * velocity + step[:, 1:] - step[:, :1] * z[:, 1:] / (1 + z[:, :1])
+        velocity /= at_least(xp.sqrt(xp.vecdot(velocity, velocity)) / max_step, 1.0)[:, None]
         z = geometry.from_tangent(z, velocity)
     return z
 

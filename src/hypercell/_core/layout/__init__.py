@@ -1,5 +1,5 @@
 """The one layout optimiser, and the maps made with it."""
 
-from hypercell._core.layout.maps import N_NEIGHBORS, draw_map, kernel_width, place
+from hypercell._core.layout.maps import N_NEIGHBORS, draw_map, place, placing_width
 
-__all__ = ["N_NEIGHBORS", "draw_map", "kernel_width", "place"]
+__all__ = ["N_NEIGHBORS", "draw_map", "place", "placing_width"]

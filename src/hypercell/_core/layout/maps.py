@@ -34,6 +34,11 @@ def kernel_width(n_cells: int) -> float:
     return WIDTH * min(SKETCH / n_cells, 1) ** 0.25
 
 
+def placing_width(n_cells: int) -> float:
+    """Say how close together a new cell's guides have to lie to count as one place."""
+    return 2 * kernel_width(n_cells)
+
+
 def _classical_scaling(lengths: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
     """Start from pivot MDS (Brandes and Pich 2006) of the path lengths, in the ball."""
     squares = lengths**2 - (lengths**2).mean(0)

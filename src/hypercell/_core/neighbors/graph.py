@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hypercell._backend import Array, is_numpy, map_blocks, namespace, to_host
+from hypercell._backend import Array, is_numpy, map_blocks, namespace, pooling, to_host
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,7 @@ class Graph:
     def pooled(self, group: Array, n_groups: int) -> Graph:
         """Add up the rows of each group. The columns have to be groups already."""
         if is_numpy(group):
-            pooling = sparse.csc_array((np.ones(len(group)), group, np.arange(len(group) + 1)), (n_groups, len(group)))
-            return Graph.from_scipy(pooling.tocsr() @ self.to_scipy(n_groups))
+            return Graph.from_scipy(pooling(group, n_groups, float).tocsr() @ self.to_scipy(n_groups))
         return Graph.from_edges(group[self.sources], self.indices, self.weights, (n_groups, n_groups))
 
     @cached_property

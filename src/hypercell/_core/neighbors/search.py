@@ -26,7 +26,7 @@ from hypercell._backend import (
     to_host,
 )
 from hypercell._core.cloud import Cloud
-from hypercell._core.sampling import lloyd, nearest_center
+from hypercell._core.clusters import lloyd, nearest_center
 from hypercell.geometry.lorentz import chord_to_distance
 
 MAX_NEIGHBORS = 500  # the lists are kept sorted by insertion, which is slow past this
@@ -151,6 +151,7 @@ def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) ->
     """
     p, w = cloud.conformal()
     query_p, query_w = (p, w) if queries is cloud else queries.conformal()
+    w = w if cloud.handicaps is None else w * cloud.handicaps
     xp = namespace(p)
     everyone, order = xp.arange(len(queries), device=p.device), None
     if recall == 1 or len(cloud) <= EXACT_CELLS:

@@ -20,9 +20,9 @@ from hypercell._backend import (
     take,
     to_host,
 )
+from hypercell._core.clusters import group_centers
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
 from hypercell._core.reduce.sizes import Bounds, admit, repair
-from hypercell._core.sampling import group_centers
 
 SMOOTHING_NEIGHBORS, SMOOTHING_STEPS = 15, 4
 CONTRAST = 7.0  # weights fall with distance relative to a near neighbour's: broad in noise, sharp on a clean manifold

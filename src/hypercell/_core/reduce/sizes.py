@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from hypercell._backend import Array, argsort, namespace, segment_sum
-from hypercell._core.sampling import group_centers, split_by
+from hypercell._core.clusters import group_centers
+from hypercell._core.sampling import split_by
 
 Bounds = tuple[int, int]
 

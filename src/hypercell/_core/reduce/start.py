@@ -7,6 +7,7 @@ from scipy import sparse
 
 from hypercell import geometry
 from hypercell._backend import Array, like, to_host
+from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, find_neighbors
 from hypercell._core.reduce.affinities import Sparse
@@ -14,7 +15,7 @@ from hypercell._core.reduce.model import WIDTH
 from hypercell._core.reduce.partition import LINKS, smoothing_graph, start_partition
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
-from hypercell._core.sampling import nearest_center, split_by
+from hypercell._core.sampling import split_by
 
 LAYOUT_NEIGHBORS = 8  # among prototypes, for their starting positions
 

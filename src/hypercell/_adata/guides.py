@@ -8,15 +8,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from hypercell._adata.columns import Labels
-from hypercell._adata.reader import Source
+from hypercell._adata.labels import Labels
 from hypercell._adata.table import Table
 from hypercell._backend import Array, like, namespace, to_host
 from hypercell._core.layout import place
 from hypercell._core.neighbors import Cloud, Neighbors, search, vote
 
 GUIDES = 15
-REACH = 2.0  # in the map's kernel widths: guides this close together count as one place
 
 
 def _search(cloud: Cloud, rows: Array) -> Array:
@@ -30,7 +28,7 @@ def _unpacked(found: Array) -> Neighbors:
 
 
 def _place(positions: Array, found: Array, width: float) -> Array:
-    return place(_unpacked(found), positions, REACH * width)
+    return place(_unpacked(found), positions, width)
 
 
 def _vote(codes: Array, found: Array) -> Array:
@@ -44,10 +42,9 @@ class Guides:
     table: Table
 
     @classmethod
-    def of(cls, cells: Table, reference: Source, among: np.ndarray | None = None) -> Guides:
-        """Search the reference, or some of its rows, which are then numbered from 0."""
-        cloud = Cloud(reference.table.load() if among is None else reference.table.take(among), reference.hyperbolic)
-        return cls(cells.apply(_search, cloud, 2 * min(GUIDES, len(cloud))))
+    def of(cls, cells: Table, reference: np.ndarray, *, hyperbolic: bool) -> Guides:
+        """Search the reference's rows."""
+        return cls(cells.apply(_search, Cloud(reference, hyperbolic).without_hubs(), 2 * min(GUIDES, len(reference))))
 
     def place(self, positions: np.ndarray, width: float) -> Table:
         """Put the new cells among their guides' Lorentz positions."""

@@ -1,0 +1,31 @@
+"""Reading records of format 1 as today's. Its constants are part of what users stored, so they are spelled out here."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+SKETCH = 1024  # a source had more rows than this if one more hash was stored
+
+
+def _model(step: str, params: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
+    if step == "tl.hpa_align":
+        n = len(model["batches"])
+        return model | {"kind": "fields", "doubtful": np.zeros(n, bool), "max_radius": np.full(n, 9.0)}
+    if "projection" in model:
+        return model | {"kind": "spectral", "reach": 5.0, "momentum": 0.7, "max_step": 0.5}
+    if step in ("tl.hyperbolic_embed", "tl.poincare_map"):
+        return {"kind": "layout", "width": 2 * model.get("width", 0.08), "per_batch": "per_batch" in params}
+    return {"kind": "partition" if step == "tl.distr_reduction" else "foreign"}
+
+
+def upgraded(step: str, parts: dict[str, Any]) -> dict[str, Any]:
+    """Give a record's parts as format 2 has them."""
+    source = parts.get("source")
+    if source:
+        hashes = np.atleast_1d(source["sketch"])
+        ceiling = hashes[-1] if len(hashes) > SKETCH else None
+        source = {"slot": source["slot"], "width": source["width"], "hashes": hashes, "ceiling": ceiling}
+    model = _model(step, parts.get("params", {}), parts.get("model", {})) | {"version": 1}
+    return parts | {"source": source, "model": model, "run": ""}

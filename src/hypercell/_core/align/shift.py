@@ -1,0 +1,164 @@
+"""The first level: one translation and scale for each batch.
+
+They maximise the batch's mean log-likelihood under a heavy-tailed mixture of the batch that it is nearest to, less a
+price on the move's length. The batch's proportions are free, so composition gives no reason to move.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hypercell._backend import run_all, smallest
+from hypercell._core.align.batch import SUMMARY_CELLS, Batch, coverage, populations
+from hypercell._core.clusters import group_centers, nearest_center, squared_distances
+
+CELLS = 800  # of a batch: they give its shift to a thirtieth of a population's width
+DEGREES = 30.0  # of freedom of the components; with heavier tails, a large unshared type locks on to another
+WHITENING = 0.5  # the power to which noisy directions are discounted; at 1, a quiet one decides alone
+CROWDING = 2.0  # a population pulls by the others' cells there, not the batch's, once it has half their share
+EM_STEPS = 3  # they close the gap to the others; further steps only slide along them
+# Prices in nats a cell, for each standard deviation that cells move. That of a shift is for a batch that covers none of
+# the others, and falls to 0 for one that covers all, whose mean can be trusted.
+MOVE_PRICE, SCALE_PRICE = 1.8, 1.5  # a scale fits unlike batches too easily, and the second level finds small ones
+BROAD = 0.5  # a batch that covers less of the others is a few types, whose dispersion says nothing of its scale
+NEAR, FAR = 0.25, 0.9  # in the others' radii: the width of a type, and the distance between types
+ALIKE = 0.55  # cosine between the shapes of one type in two batches, at least
+
+
+@dataclass(frozen=True)
+class Move:
+    """v ↦ scale · v + shift."""
+
+    scale: float
+    shift: np.ndarray
+    unlike: bool = False  # the batch is narrow, and not shaped as the cells that it was brought to
+    held: bool = False  # it was far from them too, so it stays where it is, and out of the fit
+
+    def __call__(self, batch: Batch) -> Batch:
+        return replace(batch, cells=(self.scale * batch.cells + self.shift).astype(np.float32))
+
+    def then(self, other: Move) -> Move:
+        """Compose two moves."""
+        return Move(self.scale * other.scale, self.shift * other.scale + other.shift, other.unlike, other.held)
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    """Round Student components, in coordinates where the variance within them is 1 on average."""
+
+    whitening: np.ndarray
+    centers: np.ndarray
+    variances: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray, seed: int) -> _Mixture:
+        found = populations(cells, seed)
+        values, axes = np.linalg.eigh(found.residuals.T.astype(float) @ found.residuals / len(found.member))
+        values = np.maximum(values, 0) + 0.05 * found.grain / len(values)
+        whitening = (axes * values ** (-WHITENING / 2) / np.sqrt(np.mean(values ** (1 - WHITENING)))).astype("f4")
+        squares = ((found.residuals @ whitening) ** 2).mean(1, keepdims=True)
+        variances, sizes = group_centers(squares, found.member, len(found.centers))
+        return cls(
+            whitening, found.centers @ whitening, (variances[:, 0] * sizes + 5) / (sizes + 5), found.shares.astype("f4")
+        )
+
+    def settle(self, y: np.ndarray, place: np.ndarray) -> tuple[float, np.ndarray]:
+        """Fit the centred cells' place and proportions by EM. Return the likelihood and the place."""
+        n_dims, shares = y.shape[1], np.full_like(self.variances, 1 / len(self.variances))
+        for _ in range(EM_STEPS):
+            squares = squared_distances(y, self.centers - place)
+            # What the shift does not explain widens all components alike, or the broadest would take every cell.
+            variances = self.variances + max(np.median(squares.min(1)) / n_dims - np.median(self.variances), 0)
+            tails = squares / variances + DEGREES
+            logs = np.log(shares) - n_dims / 2 * np.log(variances) - (DEGREES + n_dims) / 2 * np.log(tails)
+            top = logs.max(1, keepdims=True)
+            posterior = np.exp(np.maximum(logs - top, -30))
+            total = posterior.sum(1, keepdims=True)
+            posterior /= total
+            shares = posterior.mean(0) + 0.1 / len(y)
+            pulls = posterior / (tails * variances * (1 + CROWDING * shares / self.shares))
+            place = (pulls.sum(0) @ self.centers - pulls.sum(1) @ y) / pulls.sum()
+        return float((top + np.log(total)).mean()), place
+
+    def covered_by(self, y: np.ndarray) -> float:
+        """Measure how much of the mixture these cells cover."""
+        return coverage(np.bincount(nearest_center(y, self.centers), minlength=len(self.centers)) / len(y), self.shares)
+
+
+def _shape(v: np.ndarray) -> np.ndarray:
+    """Return the logarithm of the covariance, less its isotropic part, at unit norm."""
+    values, axes = np.linalg.eigh((v - v.mean(0)).T @ (v - v.mean(0)))
+    lengths = np.log(np.maximum(values, 0) + 0.1 * values.mean() + 1e-30)
+    lengths -= lengths.mean()
+    return axes * (lengths / (np.linalg.norm(lengths) + 1e-30)) @ axes.T
+
+
+def _fit(cells: np.ndarray, others: np.ndarray, seed: int) -> Move:
+    """Start as is, with means matched, and with dispersions matched too, and keep the best."""
+    mixture, cells = _Mixture.of(others, seed), cells[:CELLS]
+    y, theirs = cells @ mixture.whitening, others @ mixture.whitening
+    here, goal = y.mean(0), theirs.mean(0)
+    y, starts = y - here, [(1.0, here), (1.0, goal)]
+    radius, missing = np.sqrt(y.var(0).sum()), 1 - mixture.covered_by(y + goal)
+    ratio = float((np.sqrt(theirs.var(0).sum()) + 1e-3) / (radius + 1e-3))
+    if mixture.covered_by(ratio * y + goal) > BROAD:
+        starts += [(ratio, goal)] * (len(y) > 2 * y.shape[1])
+
+    def outcome(scale: float, start: np.ndarray) -> tuple[float, float, np.ndarray]:
+        likelihood, place = mixture.settle(scale * y, start)
+        price = missing * MOVE_PRICE * np.linalg.norm(place - here) + SCALE_PRICE * abs(scale - 1) * radius
+        return likelihood + y.shape[1] * np.log(scale) - price, scale, place
+
+    _, scale, place = max((outcome(*start) for start in starts), key=lambda found: found[0])
+    step = place - here
+    belief = max(1 - y.shape[1] / (len(y) * float(step @ step) + 1e-30), 0)  # James-Stein, for batches of few cells
+    move = belief * np.linalg.solve(mixture.whitening.T, step)
+    length = float(np.sqrt(move @ move / (others.var(0).sum() + 1e-12)))
+    narrow = scale == 1 and (missing > BROAD or ratio > 1.3) and mixture.covered_by(y + place) < BROAD
+    unlike = False
+    if narrow and length > NEAR:
+        landed = theirs[np.unique(smallest(squared_distances(y[:300] + place, theirs), min(5, len(theirs))))]
+        unlike = bool(np.vdot(_shape(y), _shape(landed)) < ALIKE)
+    if unlike and length > FAR:
+        return Move(1.0, 0 * move, unlike=True, held=True)
+    return Move(scale, move + (1 - scale) * cells.mean(0), unlike)
+
+
+def _place(batch: Batch, placed: Batch, seed: int) -> Move:
+    """Average the moves that the shared strata ask for."""
+    found = [(_fit(cells, others, seed), min(len(cells), len(others))) for cells, others in batch.beside(placed)]
+    if not (usable := [pair for pair in found if not pair[0].held]):
+        return found[0][0] if found else Move(1.0, np.zeros(batch.cells.shape[1]))
+    moves, weights = zip(*usable, strict=True)
+    scale, shift = (np.average([getattr(move, part) for move in moves], 0, weights) for part in ("scale", "shift"))
+    return Move(float(scale), shift, all(move.unlike for move in moves))
+
+
+def fit_shifts(batches: Sequence[Batch], parents: np.ndarray, seed: int) -> list[Move]:
+    """Bring each batch, with those that were brought to it, to its parent, which comes earlier.
+
+    Like batches thus meet first, and cross a large effect together, with more populations to go by.
+    """
+    depth = np.zeros(len(batches), int)
+    for b, parent in enumerate(parents):
+        depth[b] = depth[parent] + (parent != b)
+    moves, families = [Move(1.0, np.zeros(batches[0].cells.shape[1]))] * len(batches), [[batch] for batch in batches]
+
+    def place(b: int) -> tuple[Move, Batch]:
+        family = Batch.pooled(families[b], SUMMARY_CELLS)
+        return _place(family, batches[parents[b]], seed), family
+
+    for level in range(depth.max(), 0, -1):
+        children = np.flatnonzero(depth == level).tolist()
+        for b, (move, family) in zip(children, run_all(place, children, depth), strict=True):
+            moves[b] = move
+            families[parents[b]] += [] if move.held else [move(family)]
+    for b, parent in enumerate(parents):
+        moves[b] = replace(
+            moves[b].then(moves[parent]), unlike=moves[b].unlike, held=moves[b].held or moves[parent].held
+        )
+    return moves

@@ -1,0 +1,70 @@
+"""Finding the new cells that a reference does not cover.
+
+A single cell's distance from the reference is mostly noise. Cells of a type that the reference lacks all lie off it in
+one direction, so their offsets from their nearest reference cells do not cancel when averaged over a neighbourhood.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hypercell import geometry
+from hypercell._backend import Array, like, to_host
+from hypercell._core.cloud import Cloud
+from hypercell._core.neighbors import search
+
+SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a neighbourhood
+NEIGHBORS = 15
+NOVEL = 0.5  # the score above which a cell gets no label
+# An offset is a squared length over the reference's scatter. Noise alone gives about 0.1. It scores NOVEL at the first
+# value or, if the query as a whole fits worse than noise explains, at the second times that excess more.
+NOISE, LEAST_OFFSET, SPREAD = 0.1, 0.35, 10.0
+MAX_EXCESS = 0.15  # no alignment of the same types left more, so a query that is all new is still seen to be
+
+
+def _nearest(cloud: Cloud, queries: Cloud, k: int) -> np.ndarray:
+    return to_host(search(cloud, queries, min(k, len(cloud))).indices)
+
+
+def _residuals(x: np.ndarray, reference: Cloud, near: np.ndarray) -> np.ndarray:
+    """Give the way from the mean of each row's nearest reference cells to the row."""
+    group = like(np.arange(near.size) // near.shape[1], reference.points)
+    means = to_host(reference[like(near.ravel(), reference.points)].centers(group, len(near)).points)
+    return geometry.to_tangent(means, x) if reference.hyperbolic else x - means
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """A sample of the new cells, with a score from 0 to 1 for each."""
+
+    sample: Cloud
+    scores: Array
+
+    @classmethod
+    def of(cls, sample: Cloud, reference: Cloud) -> Novelty:
+        """Score a sample that is on the host, against a reference on the backend."""
+        near = _nearest(reference, Cloud(like(sample.points, reference.points), sample.hyperbolic), NEIGHBORS)
+        # Some of the guides' own residuals show what the slope and the scatter of the reference are there.
+        more = np.arange(0, len(reference), len(reference) // 500 + 1)  # for the scatter, if the sample is tiny
+        guides, places = np.unique(np.append(near[:, ::3], more), return_inverse=True)
+        theirs = _nearest(reference, reference[like(guides, reference.points)], NEIGHBORS + 1)
+        usual = _residuals(to_host(reference[like(guides, reference.points)].points), reference, theirs[:, 1:])
+        values, axes = np.linalg.eigh(usual.T @ usual / len(usual))
+        whitening = axes / np.sqrt(np.maximum(values, 0) + 0.05 * values.mean() + 1e-300)
+        usual, places = usual @ whitening, places[: -len(more)].reshape(len(near), -1)
+        offsets = _residuals(sample.points, reference, near) @ whitening - usual[places].mean(1)
+        scatter = np.vecdot(usual, usual)[places].mean(1) + 0.01 * usual.shape[1]
+
+        peers = _nearest(sample, sample, NEIGHBORS)
+        common, single = offsets[peers].mean(1), np.vecdot(offsets, offsets)[peers].mean(1)
+        chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * single  # what averaging over too few cells adds
+        sizes = ((np.vecdot(common, common) - chance) / scatter[peers].mean(1))[peers].mean(1)
+        limit = LEAST_OFFSET + SPREAD * np.clip(np.median(sizes) - NOISE, 0, MAX_EXCESS)
+        odds = (np.clip(sizes / limit, 0, 1e5)) ** 3
+        return cls(sample, odds / (1 + odds))
+
+    def apply(self, x: Array) -> Array:
+        """Give each new cell the score of its nearest in the sample, as a column."""
+        return self.scores[search(self.sample, Cloud(x, self.sample.hyperbolic), 1).indices]

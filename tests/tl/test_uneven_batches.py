@@ -1,0 +1,108 @@
+"""Designs in which aligning can do harm."""
+
+import anndata as ad
+import numpy as np
+import pytest
+from helpers import align, blobs, distances, make, mixing, predicted, same_share, transfer
+from numpy.testing import assert_array_equal
+
+import hypercell as hc
+
+
+def task(shared, name):
+    adata = ad.read_h5ad(shared / "tasks" / f"{name}.h5ad")
+    return adata, adata.obs["label"].astype(str).to_numpy()
+
+
+@pytest.mark.parametrize("kind", ["B", "NK", "CD14"])
+def test_a_sorted_sample_without_a_batch_effect_stays_where_it_is(shared, kind):
+    adata, label = task(shared, "pbmc3k")
+    adata.obs["batch"] = np.char.startswith(label.astype(str), kind) & (np.arange(len(label)) % 2 == 0)
+    assert_array_equal(align(adata), adata.obsm["X_lorentz"])
+    assert not hc.metrics.alignment_report(adata)["suspect"].any()
+
+
+def test_skewed_proportions_without_a_batch_effect_cost_little_purity(shared):
+    (adata, label), rng = task(shared, "pbmc3k"), np.random.default_rng(0)
+    shares = {name: rng.dirichlet([0.5] * 4) for name in np.unique(label)}
+    adata.obs["batch"] = [rng.choice(4, p=shares[name]) for name in label]
+    assert same_share(align(adata), label).mean() > same_share(adata.X, label).mean() - 0.02
+
+
+@pytest.mark.parametrize("kind", ["beta", "alpha"])
+def test_an_enriched_real_batch_joins_its_own_type(shared, kind):
+    adata, label = task(shared, "pancreas_3studies")
+    own = (adata.obs["batch"].cat.codes == 1).to_numpy()
+    keep = ~own | (label == kind) | (np.arange(len(label)) % 10 == 0)
+    z, own, label = align(adata[keep].copy()), own[keep], label[keep]
+    assert (predicted(z[~own], label[~own], z[own & (label == kind)]) == kind).mean() > 0.95
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bulk_cohorts_meet_for_any_seed(shared, seed):
+    adata, label = task(shared, "breast")
+    z, known = align(adata, rng=seed), label != "nan"
+    assert transfer(z[known], adata.obs["batch"][known], label[known]) > 0.68
+    assert mixing(z, adata.obs["batch"]) > 0.75
+
+
+@pytest.mark.filterwarnings("ignore:No population")
+@pytest.mark.parametrize("columns", ["batch", ["donor", "species"]])
+def test_species_that_share_genes_are_not_rotated(shared, columns):
+    adata, label = task(shared, "pancreas_species")
+    hc.tl.hyperbolic_embed(adata, use_rep="X")
+    hc.tl.hpa_align(adata, columns)
+    assert not hc.metrics.alignment_report(adata)["rotated"].any()
+    assert (
+        transfer(adata.obsm["X_lorentz_hpa"], adata.obs["donor"], label)
+        > transfer(adata.X, adata.obs["donor"], label) - 0.02
+    )
+    assert mixing(adata.obsm["X_lorentz_hpa"], adata.obs["donor"]) > 1.3 * mixing(adata.X, adata.obs["donor"])
+
+
+@pytest.mark.parametrize("column", ["technology", "batch"])
+def test_technologies_mix_and_a_kept_stimulation_stays(shared, column):
+    adata = task(shared, "pbmc_cite_asap")[0][::4].copy()
+    hc.tl.hyperbolic_embed(adata, use_rep="X")
+    hc.tl.hpa_align(adata, column, keep="condition")
+    z, obs = adata.obsm["X_lorentz_hpa"], adata.obs
+    assert mixing(z, obs["technology"]) > 0.75 > 3 * mixing(adata.X, obs["technology"])
+    assert mixing(z, obs["condition"]) < mixing(adata.X, obs["condition"]) + 0.1
+
+
+def test_a_batch_that_shares_no_population_stays_and_is_named():
+    x, label = blobs([400, 400, 400, 300], gap=12)
+    with pytest.warns(UserWarning, match="No population in 'sorted'"):
+        z = align(adata := make(x, batch=np.where(label == 3, "sorted", "whole")))
+    assert_array_equal(z, adata.obsm["X_lorentz"])
+    with pytest.warns(UserWarning, match="'sorted': matches no population"):
+        assert list(hc.metrics.alignment_report(adata)["suspect"]) == [True, False]
+
+
+def test_a_batch_of_one_type_borrows_its_runs_shift():
+    x, label = blobs([900, 900, 900])
+    donor, run = np.arange(2700) % 3, np.arange(2700) % 2
+    lonely = (donor == 2) & (run == 1)
+    x += run[:, None] * (x[label == 1].mean(0) - x[label == 0].mean(0))  # the run lays type 0 just where type 1 is
+    keep = ~lonely | (label == 0)
+    hc.tl.hyperbolic_embed(adata := make(x[keep], donor=donor[keep], run=run[keep]), use_rep="X")
+    hc.tl.hpa_align(adata, ["run", "donor"], reference=(0, 0))
+    z, lonely, label = adata.obsm["X_lorentz_hpa"], lonely[keep], label[keep]
+    assert (predicted(z[~lonely], label[~lonely], z[lonely]) == 0).mean() > 0.95
+    assert hc.pl.alignment(adata, show=False)
+
+
+def test_small_batches_without_an_effect_are_not_contracted():
+    x = blobs([200, 200])[0]
+    z = align(adata := make(x, batch=np.arange(400) % 2))
+    assert distances(z).mean() == pytest.approx(distances(adata.obsm["X_lorentz"]).mean(), rel=0.02)
+
+
+def test_the_report_objects_without_labels_when_a_sorted_batch_is_laid_on_other_cells(shared):
+    adata, label = task(shared, "pbmc3k")
+    adata.obs["batch"] = np.where((label == "B") & (np.arange(len(label)) % 2 == 0), "sorted", "whole")
+    align(adata, method="published", steps=["translate"])
+    with pytest.warns(UserWarning, match="'sorted'.*other cells than before"):
+        assert hc.metrics.alignment_report(adata).loc["sorted", "suspect"]
+    with pytest.warns(UserWarning, match="'sorted'.*labels agree less"):
+        hc.metrics.alignment_report(adata, label_key="label")
