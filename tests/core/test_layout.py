@@ -1,35 +1,46 @@
 import numpy as np
+import pytest
 from helpers import blobs, lift
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
+from scipy.spatial.distance import cdist
 
 from hypercell._backend import on_device, to_device, to_host
+from hypercell._core.adam import MOMENTUM
 from hypercell._core.layout.formulas import NEAR
-from hypercell._core.layout.optimizer import Tethers, gradients
+from hypercell._core.layout.optimizer import Forces, State, steppers
+from hypercell._core.layout.repulsion import repel
 from hypercell._core.neighbors import Cloud, entropic_graph, find_neighbors
 
 
-def test_both_forms_of_the_gradient_match_finite_differences(backend):
-    rng, n, (sharpness, attraction, repulsion, tension) = np.random.default_rng(0), 40, (4.0, 3.0, 0.7, 0.5)
-    p, graph = rng.uniform(-0.6, 0.6, (n, 2)), entropic_graph(find_neighbors(Cloud(blobs([n])[0], False), 6), 4)
-    crowd, beacons, lengths = np.arange(10, 30), np.arange(30, 36), rng.uniform(0.5, 3, (n, 6))
-    cells = np.c_[p, 2 / (1 - (p**2).sum(1))].astype(np.float32)
-    tethers = on_device(Tethers(beacons, np.exp(lengths, dtype=np.float32), np.arange(n)))
-    ((_, gradient),) = gradients(to_device(cells), on_device(graph), tethers, len(crowd))
-    inputs = cells, cells[np.r_[crowd, beacons]].T.copy(), np.float32([sharpness, attraction, repulsion, tension])
-    found = to_host(gradient(*map(to_device, inputs)))
+@pytest.mark.parametrize("n_dims", [2, 3])
+@pytest.mark.parametrize("repulsion", [False, True])
+def test_both_forms_of_the_gradient_match_finite_differences(backend, n_dims, repulsion):
+    rng, n, width = np.random.default_rng(0), 300, 0.05
+    p, graph = rng.uniform(-0.4, 0.4, (n, n_dims)), entropic_graph(find_neighbors(Cloud(blobs([n])[0], False), 6), 4)
+    beacons, lengths, (attraction, tension) = p[30:36], rng.uniform(0.5, 3, (n, 6)), (0, 0) if repulsion else (3, 0.5)
+    cells = to_device(p.astype(np.float32))
+    state, pushes = State(cells, 0 * cells, 0 * cells, 0 * cells[:, 0]), repel(cells, width, rng)
+    tethers = np.float32([*beacons.T, 2 / (1 - (beacons**2).sum(1))]), np.exp(lengths, dtype=np.float32), np.arange(n)
+    numbers = np.float32([width**-2, attraction / width, tension, 0, 1])
+    pushes = pushes._replace(strength=pushes.strength * repulsion)
+    for step in steppers(cells, on_device(graph), 100):
+        step(state, Forces(*numbers, *map(to_device, tethers), *pushes))
+    found = to_host(state.velocity) / (1 - MOMENTUM)
 
-    for i in range(10):
+    def kernel(points):
+        return 1 / (1 + cdist(points, p, "sqeuclidean") / width**2)
 
-        def chords(point, i=i):
-            return 2 * (lift(p) @ (lift(point[None])[0] * [1, -1, -1]) - 1)
+    def loss(point, i):
+        if repulsion:
+            return width / 2 * kernel(point[None]).sum() / ((kernel(p).sum() - n) / n)
+        d, now = (np.arccosh(lift(beacons) @ (lift(v[None])[0] * [1, *[-1] * n_dims])) for v in (point, p[i]))
+        tethered = (4 * np.log(np.cosh((d - lengths[i]) / 2)) * np.sinh(now) / (np.sinh(now) + NEAR)).sum()
+        pulled = -width / 2 * graph.to_scipy().toarray()[i] @ np.log(kernel(point[None])[0])
+        return attraction * pulled + tension * tethered * (1 - p[i] @ p[i]) / 2
 
-        def loss(point, i=i):
-            s = chords(point)
-            d, sinh = np.arccosh(1 + s[beacons] / 2), np.sinh(np.arccosh(1 + chords(p[i])[beacons] / 2))
-            pulled = attraction * graph.to_scipy().toarray()[i] @ np.log1p(sharpness * s)
-            pushed = repulsion * (1 / (1 + sharpness * s[crowd])).sum()
-            tethered = (4 * np.log(np.cosh((d - lengths[i]) / 2)) * sinh / (sinh + NEAR)).sum()
-            return (pulled + pushed) / sharpness + tension * tethered
-
-        assert_allclose(found[:2, i], approx_fprime(p[i], loss, 1e-7) / cells[i, 2], rtol=2e-3, atol=2e-3)
+    expected = np.array([approx_fprime(p[i], loss, 1e-7, i) for i in range(30)])
+    if repulsion:  # a grid's approximation
+        assert np.linalg.norm(found[:30] - expected) < 0.25 * np.linalg.norm(expected)
+    else:
+        assert_allclose(found[:30], expected, rtol=2e-3, atol=2e-3)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import scanpy as sc
 from helpers import blobs, distances, lift, make, nearest, overlap, refused, same_share
 from numpy.testing import assert_allclose
 from scipy.stats import spearmanr
@@ -37,10 +36,8 @@ def test_disconnected_parts_lie_by_their_true_distances():
 def test_recentring_is_an_isometry_that_puts_the_root_in_the_middle(analysed, root):
     before = distances(lift(analysed.obsm["X_poincare"]))
     hc.tl.recenter(analysed, root)
-    hc.tl.pseudotime(analysed)
     assert_allclose(analysed.obsm["X_poincare"][7], 0, atol=1e-9)
     assert_allclose(distances(lift(analysed.obsm["X_poincare"])), before, atol=1e-4)
-    assert_allclose(analysed.obs["hyperbolic_pseudotime"], before[7], atol=1e-5)
 
 
 def test_a_group_as_root_is_centred_on_its_frechet_mean(analysed):
@@ -54,23 +51,18 @@ def test_pseudotime_needs_a_root(analysed):
         hc.tl.pseudotime(analysed)
 
 
-def krumsiek():
-    adata = sc.datasets.krumsiek11()
-    adata.obs["time"] = adata.obs_names.astype(int)
-    adata.obs_names_make_unique()
-    return adata
+def test_a_rooted_maps_radius_follows_time_and_its_fates_spread_round_the_disk(backend):
+    adata = hc.datasets.tree(1500, n_batches=1)
+    hc.tl.poincare_map(adata, root=int(adata.obs["time"].argmin()))
+    disk = adata.obsm["X_poincare"]
+    assert spearmanr(np.linalg.norm(disk, axis=1), adata.obs["time"])[0] > 0.95
+    leaves = np.array([disk[adata.obs["branch"] == name].mean(0) for name in ("AA", "AB", "BA", "BB")])
+    assert np.sort(distances(leaves), axis=1)[:, 1].min() > 0.4
 
 
-@pytest.mark.filterwarnings("ignore:Observation names")
-@pytest.mark.parametrize("load", [krumsiek, lambda: hc.datasets.tree(2000, n_batches=1)])
-def test_pseudotime_follows_true_time_as_well_as_dpt(load):
-    adata = load()
-    adata.uns["iroot"] = root = int(np.argmin(adata.obs["time"]))
-    hc.tl.hyperbolic_embed(adata)
-    hc.tl.poincare_map(adata, root=root)
-    hc.tl.pseudotime(adata)
-    sc.pp.neighbors(adata)
-    sc.tl.diffmap(adata)
-    sc.tl.dpt(adata)
-    ours, theirs = (spearmanr(adata.obs["time"], adata.obs[f"{key}_pseudotime"])[0] for key in ("hyperbolic", "dpt"))
-    assert ours >= theirs
+def test_a_distant_population_is_as_large_to_the_eye_as_a_central_one():
+    x, label = blobs([400] * 4)
+    x[label == 3] += 100
+    hc.tl.poincare_map(adata := make(x), use_rep="X")
+    sizes = [adata.obsm["X_poincare"][label == k].std(0).prod() ** 0.5 for k in range(4)]
+    assert sizes[3] > 0.4 * max(sizes)

@@ -12,8 +12,9 @@ import pandas as pd
 
 from hypercell import geometry
 from hypercell._adata.labels import Labels
+from hypercell._adata.models import Branching
 from hypercell._adata.options import as_list, is_group, listing, whole
-from hypercell._adata.records import PROTOTYPES, STEPS, Record, find_record
+from hypercell._adata.records import LINEAGE, PROTOTYPES, STEPS, Record, find_record
 from hypercell._adata.staleness import require_fresh
 
 if TYPE_CHECKING:
@@ -154,3 +155,17 @@ def read_prototypes(adata: AnnData, key: str | None) -> Prototypes:
     if (places < 0).any() or (cells.codes < 0).any():
         raise ValueError(f"obs[{name!r}] has missing or renamed prototypes. Run {STEPS[PROTOTYPES]} again.")
     return Prototypes(name, cells, places, record)
+
+
+def read_lineage(adata: AnnData, key: str | None) -> tuple[Branching, np.ndarray, np.ndarray]:
+    """Read the lineage asked for, or else the default one unless it is stale, with each cell's branch and time."""
+    name = key or LINEAGE
+    record = find_record(adata, name)
+    if record is None or not isinstance(record.model, Branching) or name not in adata.obs.columns:
+        raise KeyError(f"There is no obs[{name!r}] with its record in .uns. Run {STEPS[LINEAGE]}; after concat, again.")
+    if key is None:
+        require_fresh(adata, name, "key")
+    cells = read_labels(adata, name)
+    if ((places := pd.Index(record.model.branches).get_indexer(cells.names)) < 0).any():
+        raise ValueError(f"obs[{name!r}] has renamed branches. To name fates, pass `tips` to {STEPS[LINEAGE]}.")
+    return record.model, np.append(places, -1)[cells.codes], read_column(adata, f"{name}_time").to_numpy(float)

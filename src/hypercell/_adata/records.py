@@ -17,14 +17,17 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 EMBEDDING, ALIGNMENT, MAP, PROTOTYPES = "X_lorentz", "X_lorentz_hpa", "X_poincare", "prototype"  # the default keys
+LINEAGE = "lineage"
 STEPS = {
     EMBEDDING: "tl.hyperbolic_embed",
     ALIGNMENT: "tl.hpa_align",
     MAP: "tl.poincare_map",
     PROTOTYPES: "tl.distr_reduction",
+    LINEAGE: "tl.lineage",
 }
 PROJECTION, NOVELTY = "projection", "novelty"  # the record of `tl.project`, and its column
-ADOPTED = "pp.to_lorentz"
+PSEUDOTIME = "hyperbolic_pseudotime"
+ADOPTED, TIMED = "pp.to_lorentz", "tl.pseudotime"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hypercell._adata.columns import read_labels
-from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, PROTOTYPES, STEPS, Record, is_record
+from hypercell._adata.records import (
+    ADOPTED,
+    ALIGNMENT,
+    EMBEDDING,
+    LINEAGE,
+    PROTOTYPES,
+    PSEUDOTIME,
+    STEPS,
+    TIMED,
+    Record,
+    is_record,
+)
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -24,6 +35,10 @@ def _outputs(step: str, key: str) -> tuple[list[str], list[str]]:
     """List the keys of `.obs` and of `.obsm` that a step writes."""
     if step == STEPS[PROTOTYPES]:
         return [key], [f"{key}_plan"]
+    if step == STEPS[LINEAGE]:
+        return [key, f"{key}_time"], [f"{key}_fates"]
+    if step == TIMED:
+        return [key], []
     return [], [key] * (step != "tl.project")
 
 
@@ -31,7 +46,9 @@ def _is_orphan(adata: AnnData, step: str, key: str) -> bool:
     """Recognise a result under its default key that has lost its record, as after `concat`."""
     if step == STEPS[PROTOTYPES]:
         return key == PROTOTYPES and key in adata.obs.columns and all(map(str.isdigit, read_labels(adata, key).names))
-    return STEPS.get(key) == step or (step == ADOPTED and key in (EMBEDDING, ALIGNMENT))
+    if step == STEPS[LINEAGE]:
+        return key == LINEAGE and f"{key}_time" in adata.obs.columns and f"{key}_fates" in adata.obsm
+    return (step, key) in ((STEPS.get(key), key), (ADOPTED, EMBEDDING), (ADOPTED, ALIGNMENT), (TIMED, PSEUDOTIME))
 
 
 def claim(adata: AnnData, key: str, step: str, *, source: str = "") -> None:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import sys
+import zlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -35,11 +38,20 @@ event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a loop that releases the GIL, and cache it on disk if any folder can be written."""
+    """Compile a loop that releases the GIL, and cache it on disk if any folder can be written.
+
+    numba's cache notices edits to the kernel's own file only, so its name also depends on the formulas' files.
+    """
+    function.__qualname__ += f"_{zlib.crc32(b''.join(Path(path).read_bytes() for path in _called(function))):x}"
     try:
         return numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**OPTIONS)(function)
+
+
+def _called(function: Callable[..., Any]) -> list[str]:
+    named = (function.__globals__.get(name) for name in function.__code__.co_names)
+    return sorted({other.__code__.co_filename for other in named if isinstance(other, FunctionType)})
 
 
 def formula(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -55,6 +55,13 @@ def spread_out(x: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray
     return np.array(picked)
 
 
+def whitening(residuals: np.ndarray, power: float) -> np.ndarray:
+    """Give the matrix that discounts each direction by its noise, to a `power`; at 1 the mean noise stays as it is."""
+    values, axes = np.linalg.eigh(residuals.T.astype(float) @ residuals)
+    relative = np.maximum(values, 0) / (values.mean() + 1e-300) + 0.1  # no direction counts for much over thrice
+    return (axes * relative ** (-power / 2)).astype(residuals.dtype)
+
+
 @dataclass(frozen=True)
 class Clusters:
     """A cloud on the host, cut into pieces."""

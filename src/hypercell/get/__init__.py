@@ -2,5 +2,6 @@
 
 from hypercell.get._corrected import corrected
 from hypercell.get._metacells import metacells
+from hypercell.get._trends import trends
 
-__all__ = ["corrected", "metacells"]
+__all__ = ["corrected", "metacells", "trends"]

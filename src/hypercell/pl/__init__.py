@@ -3,5 +3,6 @@
 from hypercell.pl._alignment import alignment
 from hypercell.pl._poincare import poincare
 from hypercell.pl._prototypes import prototypes
+from hypercell.pl._trends import trends
 
-__all__ = ["alignment", "poincare", "prototypes"]
+__all__ = ["alignment", "poincare", "prototypes", "trends"]

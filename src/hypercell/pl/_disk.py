@@ -16,13 +16,12 @@ ARC_POINTS = 17
 LIMIT = 1.05  # leaves room for markers at the boundary
 
 
-def _lines(ax: Axes, lines: np.ndarray, **style: Any) -> None:
+def draw_lines(ax: Axes, lines: Any, **style: Any) -> None:
+    """Draw lines through points of the disk or ball."""
     from matplotlib.collections import LineCollection
     from mpl_toolkits.mplot3d.art3d import Line3DCollection
 
-    ax.add_collection(
-        (Line3DCollection if lines.shape[-1] == 3 else LineCollection)(list(lines), **style), autolim=False
-    )
+    ax.add_collection((Line3DCollection if ax.name == "3d" else LineCollection)(list(lines), **style), autolim=False)
 
 
 def draw_disk(ax: Any, n_dims: int, *, rings: bool = True) -> None:
@@ -30,10 +29,10 @@ def draw_disk(ax: Any, n_dims: int, *, rings: bool = True) -> None:
     angles = np.linspace(0, 2 * np.pi, 241)
     circle = np.stack([np.cos(angles), np.sin(angles), 0 * angles][:n_dims], axis=1)
     rims = [np.roll(circle, turn, axis=1) for turn in range(1 if n_dims == 2 else 3)]
-    _lines(ax, np.array(rims), color="0.3" if n_dims == 2 else "0.6", linewidth=0.8, zorder=0, label="_boundary")
+    draw_lines(ax, np.array(rims), color="0.3" if n_dims == 2 else "0.6", linewidth=0.8, zorder=0, label="_boundary")
     if rings:
         radii = np.tanh(np.array(RINGS) / 2)
-        _lines(ax, radii[:, None, None] * circle, color="0.85", linewidth=0.5, zorder=0, label="_rings")
+        draw_lines(ax, radii[:, None, None] * circle, color="0.85", linewidth=0.5, zorder=0, label="_rings")
     ax.set(**{f"{axis}lim": (-LIMIT, LIMIT) for axis in "xyz"[:n_dims]})
     if n_dims == 2:
         ax.set_aspect("equal")
@@ -45,7 +44,7 @@ def draw_disk(ax: Any, n_dims: int, *, rings: bool = True) -> None:
 def draw_geodesics(ax: Axes, starts: np.ndarray, ends: np.ndarray, **style: Any) -> None:
     """Join pairs of Lorentz points by their geodesics."""
     arcs = geometry.geodesic(starts[:, None], ends[:, None], np.linspace(0, 1, ARC_POINTS)[:, None])
-    _lines(ax, geometry.to_ball(arcs), zorder=0.5, rasterized=True, label="_edges", **style)
+    draw_lines(ax, geometry.to_ball(arcs), zorder=0.5, rasterized=True, label="_edges", **style)
 
 
 def draw_markers(ax: Any, points: np.ndarray, areas: np.ndarray) -> None:

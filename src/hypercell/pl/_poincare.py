@@ -19,7 +19,8 @@ from hypercell._core.align.published import principal_axes
 from hypercell._core.novelty import NOVEL
 from hypercell.geometry.mean import centered, group_means
 from hypercell.pl._disk import caption, draw_backdrop, draw_disk, draw_geodesics, draw_markers, draw_novel
-from hypercell.pl._scatter import Drawn, borrow_palette, finish, for_rows, read_colors, scatter, visible
+from hypercell.pl._palettes import borrow_palette
+from hypercell.pl._scatter import Drawn, finish, for_rows, read_colors, scatter, visible
 
 if TYPE_CHECKING:
     from anndata import AnnData

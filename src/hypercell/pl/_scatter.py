@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from hypercell._adata.columns import read_column, read_palette
+from hypercell._adata.columns import read_column
 from hypercell._adata.genes import read_genes
-from hypercell._adata.labels import Labels, as_text
+from hypercell._adata.labels import Labels
 from hypercell._adata.options import as_list, listing
+from hypercell.pl._palettes import colors_of, keep_palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,21 +65,6 @@ def visible(points: np.ndarray, frame: pd.DataFrame, groups: Any) -> np.ndarray:
     return order[np.unique(np.concatenate([*tops, lows]))]
 
 
-def _fresh_palette(adata: AnnData, key: str) -> list[str]:
-    """Give predicted labels the default colours of all the reference's, also of those that no cell got."""
-    import matplotlib.pyplot as plt
-    import scanpy as sc
-
-    if not (key.endswith("_predicted") and key in adata.obs.columns):
-        return []
-    values = pd.Categorical(read_column(adata, key))
-    cycle = plt.rcParams["axes.prop_cycle"].by_key()["color"]
-    palettes = getattr(sc.pl, "legacy", sc.pl).palettes
-    options = (cycle, palettes.default_20, palettes.default_28, palettes.default_102)
-    colors: list[str] = next((option for option in options if len(option) >= len(values.categories)), [])
-    return [colors[code] for code in np.unique(values.codes[values.codes >= 0])] if colors else []
-
-
 def for_rows(options: dict[str, Any], rows: np.ndarray, n_cells: int) -> dict[str, Any]:
     """Cut the options that have a value for each cell down to the rows that are drawn."""
     own = [name for name in (*PER_CELL, "size", "s", "mask_obs") if _is_per_cell(options.get(name), n_cells)]
@@ -122,11 +108,8 @@ def scatter(
         options = options | {"groups": groups}
     if isinstance(palette := options.get("palette"), dict):
         options = options | {"palette": {GUARD + str(name): value for name, value in palette.items()}}
-    uns = {
-        f"{key}_colors": colors
-        for key in labelled
-        if (colors := read_palette(adata, key) or _fresh_palette(adata, key))
-    }
+    known = {key: colors_of(adata, key) for key in labelled if key in adata.obs.columns}
+    uns = {f"{key}_colors": [colors[name] for name in frame[key].cat.categories] for key, colors in known.items()}
     shown = AnnData(obs=obs, uns=uns, obsm={"X_shown": points})
 
     embedding = getattr(sc.pl, "legacy", sc.pl).embedding  # scanpy 1.13 moved its matplotlib plots
@@ -143,27 +126,8 @@ def scatter(
         ax.set(xlabel="", ylabel="")
     palettes = {key: list(shown.uns[f"{key}_colors"]) for key in labelled if key in color}
     for key, colors in palettes.items():
-        _keep_palette(adata, key, colors)
+        keep_palette(adata, key, colors)
     return panels, palettes
-
-
-def borrow_palette(adata: AnnData, key: str, reference: AnnData, their_key: str) -> None:
-    """Colour a column as the reference colours its own, if that has all its categories."""
-    if key in adata.obs.columns and their_key in reference.obs.columns and not adata.is_view:
-        ours, theirs = pd.Categorical(read_column(adata, key)).categories, Labels.of(read_column(reference, their_key))
-        places, colors = pd.Index(theirs.names).get_indexer(ours.map(as_text)), read_palette(reference, their_key)
-        if colors and (places >= 0).all():
-            adata.uns[f"{key}_colors"] = [colors[place] for place in places]
-
-
-def _keep_palette(adata: AnnData, key: str, colors: list[str]) -> None:
-    """Remember a palette as scanpy does, so that other plots agree, if it covers all of the column's categories."""
-    if (
-        not adata.is_view
-        and key in adata.obs.columns
-        and len(pd.Categorical(read_column(adata, key)).categories) == len(colors)
-    ):
-        adata.uns[f"{key}_colors"] = colors
 
 
 def finish(panels: list[Axes], *, show: bool | None, return_fig: bool) -> Drawn:

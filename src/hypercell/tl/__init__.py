@@ -3,8 +3,18 @@
 from hypercell.tl._distr_reduction import distr_reduction
 from hypercell.tl._hpa_align import hpa_align
 from hypercell.tl._hyperbolic_embed import hyperbolic_embed
+from hypercell.tl._lineage import lineage
 from hypercell.tl._poincare_map import poincare_map
 from hypercell.tl._project import project
 from hypercell.tl._roots import pseudotime, recenter
 
-__all__ = ["distr_reduction", "hpa_align", "hyperbolic_embed", "poincare_map", "project", "pseudotime", "recenter"]
+__all__ = [
+    "distr_reduction",
+    "hpa_align",
+    "hyperbolic_embed",
+    "lineage",
+    "poincare_map",
+    "project",
+    "pseudotime",
+    "recenter",
+]

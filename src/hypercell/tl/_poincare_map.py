@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +12,11 @@ from hypercell._adata.options import Seed, as_seed, whole
 from hypercell._adata.reader import read_cells
 from hypercell._adata.records import MAP, STEPS
 from hypercell._adata.writer import claim, write
-from hypercell._backend import like, session, to_host
+from hypercell._backend import session, to_host
 from hypercell._core.layout import N_NEIGHBORS, draw_map, placing_width
 from hypercell._core.neighbors import MAX_NEIGHBORS
 from hypercell.geometry.mean import centered
-from hypercell.tl._roots import describe
+from hypercell.tl._roots import course_from, describe
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -45,8 +46,8 @@ def poincare_map(
     n_neighbors
         By default 30. Fewer show finer detail.
     root
-        What to put at the centre: a cell's name, a cell's position, or `(column, group)`. The map is then drawn so that
-        distance from the root follows progress, for :func:`pseudotime`. To move the view only, use :func:`recenter`.
+        What to put at the centre: a cell's name, a cell's position, or `(column, group)`. The radius then follows the
+        time of :func:`lineage`, and the fates spread round the disk. To move the view only, use :func:`recenter`.
     use_rep
         A key of `.obsm`, or `"X"`. By default `"X_lorentz_hpa"`, else `"X_lorentz"`, else what
         :func:`hyperbolic_embed` would read.
@@ -65,8 +66,11 @@ def poincare_map(
     n_neighbors = whole("n_neighbors", n_neighbors, 1, min(adata.n_obs - 1, MAX_NEIGHBORS), default=N_NEIGHBORS)
     rows = None if root is None else find_cells(adata, root, "root")
 
-    start = None if rows is None else (chosen := source.cloud(rows)).centers(like(0 * rows, chosen.points), 1)
-    points = to_host(draw_map(source.cloud(), n_comps, n_neighbors, np.random.default_rng(seed), start))
+    course = None
+    if rows is not None:
+        course, tree = course_from(source, rows, seed)
+        course = replace(course, fates=course.fates[:, np.argsort(tree.leaves)])  # sister fates side by side
+    points = to_host(draw_map(source.cloud(), n_comps, n_neighbors, np.random.default_rng(seed), course))
     disk = geometry.to_ball(points if rows is None else centered(points, points[rows]))
 
     params = {"n_comps": n_comps, "n_neighbors": n_neighbors, "root": describe(adata, root), "rng": seed}

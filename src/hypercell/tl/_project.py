@@ -23,6 +23,7 @@ from hypercell._adata.records import (
     PROJECTION,
     PROTOTYPES,
     STEPS,
+    TIMED,
     Record,
     find_record,
     name_run,
@@ -31,8 +32,7 @@ from hypercell._adata.slots import slot_of
 from hypercell._adata.staleness import staleness
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session
-from hypercell._core.cloud import Cloud
-from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty
+from hypercell._core.novelty import NOVEL
 from hypercell.tl._replay import Replay
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ SPACES = [STEPS[ALIGNMENT], ADOPTED, STEPS[EMBEDDING]]  # cells are compared in 
 def _results(reference: AnnData) -> dict[str, Record]:
     """List the reference's results. None may be stale, or have lost its record."""
     records = {key: record for key in reference.uns if (record := find_record(reference, key))}
+    records = {key: record for key, record in records.items() if record.step != TIMED}
     records = {key: record for key, record in records.items() if key in reference.obsm or key in reference.obs.columns}
     for key in STEPS.keys() & reference.obsm.keys() - records.keys():
         read(reference, slot_of(key))
@@ -67,14 +68,9 @@ def _common_space(records: dict[str, Record]) -> str:
     return next(record.origin.slot for record in records.values() if record.origin)
 
 
-def _novelty(replay: Replay, slot: str) -> np.ndarray:
-    cells, theirs = replay.aligned(slot), replay.theirs(slot)
-    sample = Cloud(cells.take(cells.sample(SAMPLE_SIZE, replay.seed)), theirs.hyperbolic)
-    return np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud()), 1).values)[:, 0]
-
-
-def _transfer(replay: Replay, slot: str, labels: Labels, novelty: np.ndarray) -> tuple[pd.Categorical, np.ndarray]:
+def _transfer(replay: Replay, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
     """Let the nearest labelled cells vote, for the cells that the reference covers."""
+    slot, novelty = replay.space, replay.novelty
     theirs, known = replay.theirs(slot), np.flatnonzero(labels.codes >= 0)
     if len(known) == len(labels.codes):
         guides = replay.guides(slot)
@@ -151,12 +147,12 @@ def project(
     columns = [NOVELTY, *(f"{name}_{part}" for name in wanted for part in ("predicted", "confidence"))]
     _claim(query, records, columns)
 
-    replay, space = Replay(query, reference, batch_key, fit_on, as_seed(rng)), _common_space(records)
+    replay = Replay(query, reference, _common_space(records), batch_key, fit_on, as_seed(rng))
     for key, record in records.items():
         replay.extend(key, record)
-    obs: dict[str, Any] = {NOVELTY: (novelty := _novelty(replay, space))}
+    obs: dict[str, Any] = {NOVELTY: replay.novelty}
     for name, theirs in wanted.items():
-        obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, space, theirs, novelty)
+        obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, theirs)
 
     obsm: dict[str, Any] = {}
     for key, record in replay.records.items():

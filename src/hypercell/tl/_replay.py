@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from hypercell._adata.reader import Source, read, read_result
 from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, Record, find_record, name_run
 from hypercell._adata.slots import slot_of
 from hypercell._adata.table import Table, dense
+from hypercell._core.cloud import Cloud
+from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,6 +35,7 @@ class Replay:
 
     query: AnnData
     reference: AnnData
+    space: str  # the slot in which the two are compared
     batch_key: Any
     fit_on: Any
     seed: int
@@ -89,6 +92,13 @@ class Replay:
     def _guides(self, slot: str) -> Guides:
         """Find each new cell's guides in one of the reference's matrices."""
         return Guides.of(self.aligned(slot), self.theirs(slot).table.load(), hyperbolic=self.theirs(slot).hyperbolic)
+
+    @cached_property
+    def novelty(self) -> np.ndarray:
+        """How clearly each new cell's population lies off the reference."""
+        cells, theirs = self.aligned(self.space), self.theirs(self.space)
+        sample = Cloud(cells.take(cells.sample(SAMPLE_SIZE, self.seed)), theirs.hyperbolic)
+        return np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud()), 1).values)[:, 0]
 
     def query_batches(self, params: dict[str, Any]) -> list[str] | None:
         """Name the query's batch columns: as asked, or else those of the reference's that it has."""
@@ -157,6 +167,12 @@ class _Step:
 
     def source(self) -> Table:
         return self.replay.theirs(self._source).table
+
+    def aligned(self) -> Table:
+        return self.replay.aligned(self._source)
+
+    def uncovered(self) -> np.ndarray:
+        return self.replay.novelty > NOVEL
 
     def guides(self) -> Guides:
         return self.replay.guides(self._source)

@@ -3,6 +3,18 @@
 from hypercell._adata.models.base import Extension, Model, Newcomers
 from hypercell._adata.models.fields import Design, Fields
 from hypercell._adata.models.guided import Layout, Partition
+from hypercell._adata.models.lineage import Branching
 from hypercell._adata.models.spectral import Foreign, Spectral
 
-__all__ = ["Design", "Extension", "Fields", "Foreign", "Layout", "Model", "Newcomers", "Partition", "Spectral"]
+__all__ = [
+    "Branching",
+    "Design",
+    "Extension",
+    "Fields",
+    "Foreign",
+    "Layout",
+    "Model",
+    "Newcomers",
+    "Partition",
+    "Spectral",
+]

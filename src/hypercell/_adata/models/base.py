@@ -31,8 +31,14 @@ class Newcomers(Protocol):
     def source(self) -> Table:
         """Give the reference's input."""
 
+    def aligned(self) -> Table:
+        """Give the new cells in that input, aligned to the reference."""
+
+    def uncovered(self) -> np.ndarray:
+        """Mark the new cells that the reference does not cover."""
+
     def guides(self) -> Guides:
-        """Find the new cells' nearest reference cells in that input, once they are aligned to it."""
+        """Find the new cells' nearest reference cells in that input."""
 
     def designs(self) -> tuple[Design, Design]:
         """Give the batches of the new cells and of the reference."""

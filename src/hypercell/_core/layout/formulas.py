@@ -1,4 +1,4 @@
-"""The layout's loss, through its slopes in the squared chord s = 2 (cosh d − 1). For scalars and arrays alike."""
+"""The layout's forces and its step, for scalars and arrays alike."""
 
 from __future__ import annotations
 
@@ -10,14 +10,24 @@ HALF, ONE, TWO = np.float32(0.5), np.float32(1), np.float32(2)  # plain numbers 
 NEAR = np.float32(0.02)  # keeps a tether's slope finite at distance 0
 
 
-def similarity(chord: Array, sharpness: Array) -> Array:
-    """Compute the Cauchy kernel q = 1 / (1 + s / width²). Attraction has the slope q, and repulsion −q²."""
-    return ONE / (chord * sharpness + ONE)
+def similarity(square: Array, sharpness: Array) -> Array:
+    """Compute the Cauchy kernel q = 1 / (1 + d² / width²). In d², attraction has the slope q, and repulsion −q²."""
+    return ONE / (square * sharpness + ONE)
 
 
 def tether(chord: Array, goal: Array) -> Array:
-    """Compute the slope of 4 log cosh((d − t) / 2), a robust squared error, from goal = eᵗ and with no logarithm."""
+    """Compute the slope of 4 log cosh((d − t) / 2) in the squared chord, from goal = eᵗ and with no logarithm."""
     half = chord * HALF
     sinh = (half * (half + TWO)) ** HALF
     growth = half + sinh + ONE
     return (growth - goal) / ((growth + goal) * (sinh + NEAR))
+
+
+def field(potential: Array, corner: Array, stride: int, across: int, along_share: Array, across_share: Array) -> Array:
+    """Interpolate a flattened grid's central differences along one axis, in the square that starts at `corner`."""
+    near = (potential[corner + stride] - potential[corner - stride]) * (ONE - along_share)
+    near += (potential[corner + 2 * stride] - potential[corner]) * along_share
+    corner = corner + across
+    far = (potential[corner + stride] - potential[corner - stride]) * (ONE - along_share)
+    far += (potential[corner + 2 * stride] - potential[corner]) * along_share
+    return HALF * (near + (far - near) * across_share)

@@ -5,38 +5,44 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import rankdata
 
 from hypercell import geometry
 from hypercell._backend import Array, argsort, like, map_blocks, namespace
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
-from hypercell._core.layout.paths import path_lengths, travel_times
+from hypercell._core.layout.paths import path_lengths
+from hypercell._core.lineage import Course
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, entropic_weights, find_neighbors, search
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
 N_NEIGHBORS = 30
-PERPLEXITY_SHARE = 2 / 3  # of the neighbours; flatter than t-SNE's third, which keeps more of them
+PERPLEXITY_SHARE = 0.6  # of the neighbours; flatter than t-SNE's third, which keeps more of them
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
-BEACONS = 96  # cells to which all others keep their path lengths
-MEAN_DISTANCE = 2.8  # between cells: fills the disk without pressing them to its rim
-FARTHEST = 12.0  # no tether is longer, so that far outliers stay inside the rim
-WIDTH = 0.08  # of the kernel, up to SKETCH cells
-SKETCH_SCHEDULE = Schedule(300, 384, 0.2, (3 * WIDTH, WIDTH), exaggeration=(12, 1), tension=(6, 0.3))
-FULL_SCHEDULE = Schedule(120, 256, 0.1, (WIDTH, WIDTH), exaggeration=(4, 1.5), tension=(0.5, 0.5))
+BEACONS, LATE_BEACONS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
+MEAN_DISTANCE = 2.7  # between cells: fills the disk without pressing them to its rim
+FLATTENING = 0.7  # the power of path lengths that is drawn, so that long stems and gaps leave room for the forks
+FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
+WIDTH = 0.023  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
+LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
+# Widths here are relative to the sketch's. Strong tethers and attraction settle the order first, and then let go.
+FREE = Schedule(400, width=(3, 1), exaggeration=(12, 1), tension=(0.5, 0.02))
+ROOTED = Schedule(400, width=(3, 1), exaggeration=(4, 1), tension=(1.0, 0.1))
+REFINING_STEPS, REFINING_EXAGGERATION = 250, 3
+LAST_RADIUS, RADIUS_POWER = 0.9, 0.6  # of time's rank; at a half, all stages would get the same area
 GUIDES = 5  # cells of the sketch from which each other cell starts
 PLACING_STEPS = 5
 PLACING_PERPLEXITY = 0.8  # as a share of the guides: nearly even, so that their majority decides
-ROOT_SHARE = 0.4  # of the beacons, which a root replaces: fewer lose its order, more bend the map
 
 
 def kernel_width(n_cells: int) -> float:
-    """Narrow the kernel as cells get denser."""
-    return WIDTH * min(SKETCH / n_cells, 1) ** 0.25
+    """Narrow the kernel, in the disk's coordinates, as cells get denser."""
+    return max(WIDTH * (3000 / max(n_cells, 1000)) ** 0.4, LEAST_WIDTH)
 
 
 def placing_width(n_cells: int) -> float:
-    """Say how close together a new cell's guides have to lie to count as one place."""
-    return 2 * kernel_width(n_cells)
+    """Say how close together, by geodesic distance, a new cell's guides have to lie to count as one place."""
+    return 8 * kernel_width(n_cells)
 
 
 def _classical_scaling(lengths: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
@@ -72,34 +78,61 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
     return map_blocks(mode, near.indices, near.distances, width=near.indices.shape[1] ** 2)
 
 
-def draw_map(
-    cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator, root: Cloud | None = None
-) -> Array:
-    """Lay the cloud out in `n_comps` hyperbolic dimensions. Return Lorentz coordinates about their centroid.
-
-    Given a `root`, a cloud of one point, distances from it follow `travel_times`.
-    """
-    n, x = len(cloud), cloud.points
-    chosen: Array = like(rng.choice(n, SKETCH, replace=False), x) if n > SKETCH else slice(None)
-    sketch = cloud[chosen]
-    near = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1))
+def _free_start(sketch: Cloud, near: Neighbors, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Give starting points, beacons and the distances wanted from them."""
     beacons = rng.choice(len(sketch), min(BEACONS, len(sketch)), replace=False)
-    lengths = path_lengths(sketch, near, beacons)
-    if root is not None:
-        n_copies, nearest = int(ROOT_SHARE * len(beacons)), int(search(sketch, root, 1).indices[0, 0])
-        beacons[:n_copies], lengths[:, :n_copies] = nearest, travel_times(sketch, near, nearest)
-    typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-20], 0.9) if lengths.max() > 1e-20 else 1).mean()
+    lengths = path_lengths(sketch, near, beacons) ** FLATTENING
+    typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-10], 0.9) if lengths.max() > 1e-10 else 1).mean()
     lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
-    goals = like(np.exp(lengths, dtype=np.float32, order="C"), x)
-    tethers = Tethers(like(beacons, x), goals, like(np.arange(len(sketch)), x))
-    ball = optimize(like(_classical_scaling(lengths, n_comps, rng), x), _affinity(near), tethers, SKETCH_SCHEDULE, rng)
+    return _classical_scaling(lengths, n_comps, rng), beacons, lengths
+
+
+def _rooted_start(course: Course, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Give each cell a radius by its time, and a direction by its fates, which share the circle by their cells."""
+    known = np.isfinite(course.time)
+    ranks = (rankdata(np.where(known, course.time, np.inf)) - 0.5) / len(known)
+    radii = LAST_RADIUS * ranks**RADIUS_POWER
+    fates = np.c_[np.nan_to_num(course.fates), ~known]  # what is not connected gets a sector of its own
+    room = np.sqrt(np.bincount(fates.argmax(1), ranks, fates.shape[1]))
+    angles = (fates**2 @ (np.cumsum(room) - room / 2)) / (fates**2).sum(1) * (2 * np.pi / room.sum())
+    directions = np.c_[np.sin(angles), np.cos(angles), np.zeros((len(known), n_comps - 2))]
+    return radii[:, None] * directions + rng.normal(size=directions.shape) * 1e-2, 2 * np.arctanh(radii)[:, None]
+
+
+def draw_map(
+    cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator, course: Course | None = None
+) -> Array:
+    """Lay the cloud out in `n_comps` hyperbolic dimensions, and return Lorentz coordinates.
+
+    Given the cells' `course`, with its fates in the tree's order, the radius follows time, in place of path lengths.
+    """
+    n, x, xp = len(cloud), cloud.points, namespace(cloud.points)
+    rows = rng.choice(n, SKETCH, replace=False) if n > SKETCH else np.arange(n)
+    sketch = cloud[like(rows, x)] if n > SKETCH else cloud[:]
+    near, width = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1)), kernel_width(len(sketch))
+    schedule = FREE if course is None else ROOTED
+    schedule = replace(schedule, width=(schedule.width[0] * width, width))
+    if course is None:
+        start, beacons, lengths = _free_start(sketch, near, n_comps, rng)
+        tethers = Tethers(like(beacons, x), _goals(lengths, x), like(np.arange(len(sketch)), x))
+    else:
+        start, lengths = _rooted_start(course, n_comps, rng)
+        start, tethers = start[rows], Tethers(None, _goals(lengths, x), like(rows, x))
+    ball = optimize(like(start, x), _affinity(near), tethers, schedule, rng)
     if n > SKETCH:
         order, near = find_neighbors(cloud, n_neighbors).in_order()
         guides, places = search(sketch, cloud, GUIDES), argsort(order)
-        ball = geometry.to_ball(place(guides, geometry.from_ball(ball), WIDTH))[order]
-        tethers = Tethers(places[chosen[tethers.beacons]], goals, guides.indices[order, 0])
-        schedule = replace(FULL_SCHEDULE, width=(WIDTH, kernel_width(n)))
+        ball = geometry.to_ball(place(guides, geometry.from_ball(ball), placing_width(SKETCH) / 2))[order]
+        if course is None:
+            late = _goals(lengths[:, :LATE_BEACONS], x), xp.astype(guides.indices[order, 0], xp.int64)
+            tethers = Tethers(places[like(rows[beacons[:LATE_BEACONS]], x)], *late)
+        else:
+            tethers = replace(tethers, rows=xp.astype(order, xp.int64))
+        tension = schedule.tension[1], schedule.tension[1] / 2
+        schedule = Schedule(REFINING_STEPS, (width, kernel_width(n)), (REFINING_EXAGGERATION, 1), tension)
         ball = optimize(ball, _affinity(near), tethers, schedule, rng)[places]
-    points = geometry.from_ball(ball)
-    center = normalize(namespace(x).sum(points, axis=0))
-    return geometry.translate(center, like(geometry.origin(n_comps), x), points)
+    return geometry.from_ball(ball)
+
+
+def _goals(lengths: np.ndarray, where: Array) -> Array:
+    return like(np.exp(lengths, dtype=np.float32, order="C"), where)

@@ -11,9 +11,6 @@ from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
 from hypercell._core.sampling import split_by
 
 PATH_NEIGHBORS = 20
-PACE_NEIGHBOR = 14  # the distance to this neighbour, counted from 0, stands for the speed of a cell's change
-MAX_PACE = 10.0  # that speed stays within this factor of the mean
-TRAVEL_NEIGHBORS = 8  # few, so that paths cannot skip slow stretches
 
 
 def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
@@ -37,16 +34,3 @@ def path_lengths(cloud: Cloud, near: Neighbors, sources: np.ndarray) -> np.ndarr
     graph = graph.maximum(graph.T).tocsr()
     graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
     return dijkstra(graph, indices=sources).T
-
-
-def travel_times(cloud: Cloud, near: Neighbors, root: int) -> np.ndarray:
-    """Measure paths from the root with dense stretches lengthened, since cells pile up where they change slowly.
-
-    The result is a column, with the mean of the plain path lengths.
-    """
-    indices, distances = to_host(near.indices), to_host(near.distances)
-    spacing = distances[:, min(PACE_NEIGHBOR, distances.shape[1] - 1)]
-    pace = np.clip(spacing / (spacing.mean() + 1e-30), 1 / MAX_PACE, MAX_PACE)
-    paced = Neighbors(indices, distances / pace[:, None] / pace[indices]).nearest(TRAVEL_NEIGHBORS)
-    plain, times = (path_lengths(cloud, graph, np.array([root])) for graph in (near, paced))
-    return times * (plain.mean() / (times.mean() + 1e-300))

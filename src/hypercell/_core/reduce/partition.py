@@ -20,7 +20,7 @@ from hypercell._backend import (
     take,
     to_host,
 )
-from hypercell._core.clusters import group_centers
+from hypercell._core.clusters import group_centers, whitening
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
 from hypercell._core.reduce.sizes import Bounds, admit, repair
 
@@ -64,13 +64,13 @@ def smoothing_graph(near: Neighbors) -> tuple[Graph, Array]:
 def _denoise(x: Array, graph: Graph) -> Array:
     degree = graph.row_sums(graph.weights)[:, None]
     share = (1 - OWN_SHARE) / at_least(degree, 1e-30)
-    some = slice(0, min(len(x), NOISE_CELLS))
-    noise = to_host(x[some] - graph[some] @ x / at_least(degree[some], 1e-30)).astype(float)
-    values, axes = np.linalg.eigh(noise.T @ noise)
-    smooth = x @ like((axes * (values / (values.mean() + 1e-300) + 0.1) ** (-WHITENING / 2)).astype(np.float32), x)
+    averaged = graph @ x
+    some = slice(None, None, len(x) // NOISE_CELLS + 1)
+    matrix = like(whitening(to_host(x[some] - averaged[some] / at_least(degree[some], 1e-30)), WHITENING), x)
+    smooth = x @ matrix
     own = smooth * (1 - share * degree)
-    for _ in range(SMOOTHING_STEPS):
-        smooth = graph @ smooth
+    for step in range(SMOOTHING_STEPS):
+        smooth = graph @ smooth if step else averaged @ matrix
         smooth *= share
         smooth += own
     return smooth

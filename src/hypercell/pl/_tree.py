@@ -1,0 +1,43 @@
+"""A lineage, drawn over the cells."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hypercell._adata.columns import read_lineage
+from hypercell._core.clusters import group_centers
+from hypercell.pl._disk import draw_lines
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+STRIDE = 0.06  # of time, between the points through which a branch is drawn
+
+
+def branch_lines(adata: AnnData, key: str | None, ball: np.ndarray) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    """Trace each branch through its cells, from its parent's end, the root's first. Also give each tip's place."""
+    model, branch, time = read_lineage(adata, key)
+    lines: dict[str, np.ndarray] = {}
+    for route in model.routes.values():
+        end = np.zeros((0, ball.shape[1]))
+        for name in route:
+            if name not in lines and len(rows := np.flatnonzero(branch == list(model.branches).index(name))):
+                stretch = np.unique((time[rows] - time[rows].min()) // STRIDE, return_inverse=True)[1]
+                means, sizes = group_centers(ball[rows], stretch, stretch.max() + 1)
+                lines[name] = np.vstack([end, means[sizes >= min(5, sizes.max())]])
+            end = lines[name][-1:] if name in lines else end
+    return list(lines.values()), {fate: lines[fate][-1] for fate in model.routes if fate in lines}
+
+
+def draw_tree(ax: Any, lines: list[np.ndarray], tips: dict[str, np.ndarray]) -> None:
+    """Draw the branches, and mark and name the tips."""
+    from matplotlib.patheffects import withStroke
+
+    draw_lines(ax, lines, color="black", linewidth=1.2, zorder=3, capstyle="round", label="_tree")
+    if tips:
+        ax.scatter(*np.array(list(tips.values())).T, s=22, c="white", edgecolors="black", zorder=4, label="_tips")
+    outline = [withStroke(linewidth=2, foreground="white")]
+    for name, place in tips.items():
+        ax.text(*place, name, size="small", ha="center", va="center", path_effects=outline, parse_math=False, zorder=5)
