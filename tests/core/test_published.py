@@ -8,7 +8,8 @@ from scipy.stats import special_ortho_group
 
 from hypercell import geometry as g
 from hypercell._core.align import STEPS, fit_published
-from hypercell._core.align.published import axis_rotation, principal_axes
+from hypercell._core.align.published import axis_rotation
+from hypercell._core.clusters import principal_axes
 
 
 def cloud(seed):

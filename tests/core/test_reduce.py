@@ -6,17 +6,17 @@ from scipy.stats import entropy
 
 from hypercell._backend import to_device, to_host
 from hypercell._core.neighbors import Cloud, find_neighbors
-from hypercell._core.reduce import Model, reduce
+from hypercell._core.reduce import Model, reduce, solver
 from hypercell._core.reduce.affinities import Sparse, make_affinity, symmetric_entropic
-from hypercell._core.reduce.model import WIDTH
+from hypercell._core.reduce.model import plane_width
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.solver import alternate
 
 MODELS = [
-    ("entropic", Model(True, "student", "kl")),
+    ("entropic", Model(True, "student", "kl", plane_width(5))),
     ("entropic", Model(False, "gaussian", "kl")),
     ("symmetric_entropic", Model(False, "student", "squared")),
-    ("entropic", Model(True, "gaussian", "squared")),
+    ("entropic", Model(True, "gaussian", "squared", plane_width(5))),
     ("linear", Model(False, "inner_product", "squared")),
 ]
 X = blobs([15, 15, 10], 4, gap=4)[0]
@@ -34,7 +34,7 @@ def affinities(name):
 def output_matrix(model, z, masses):
     if model.kernel == "inner_product":
         return z @ z.T
-    squares = 2 * (np.cosh(distances(z)) - 1) / WIDTH**2 if model.hyperbolic else distances(z) ** 2
+    squares = 2 * (np.cosh(distances(z)) - 1) / plane_width(5) ** 2 if model.hyperbolic else distances(z) ** 2
     kernel = np.exp(-squares) if model.kernel == "gaussian" else 1 / (1 + squares)
     return kernel / (masses @ kernel @ masses)
 
@@ -46,7 +46,7 @@ def four_index_sum(cx, cz, plan, loss):
 
 
 def positions(model):
-    return lorentz_points(5, 2, 0.3)[:, 1 - model.hyperbolic :]
+    return lorentz_points(5, 2, 0.1 if model.hyperbolic else 0.3)[:, 1 - model.hyperbolic :]
 
 
 @pytest.mark.parametrize("soft", [False, True])
@@ -76,14 +76,47 @@ def test_the_plan_is_as_good_as_pots_from_the_same_start(affinity, model, soft):
     ot = pytest.importorskip("ot")
     (ours, cx), z, start = affinities(affinity), positions(model), np.arange(40) // 8
     plan = HardPlan(Problem(ours, model, 5, (0, 40)), start)
-    history = alternate(SoftPlan.near(plan) if soft else plan, z, 100, fixed=True)[2]
+    history = alternate(SoftPlan.near(plan) if soft else plan, z, fixed=True)[2]
 
     first, name = np.eye(5)[start] / 40, {"kl": "kl_loss", "squared": "square_loss"}[model.loss]
     theirs = ot.gromov.semirelaxed_gromov_wasserstein(
         cx, output_matrix(model, z, first.sum(0)), loss_fun=name, G0=first
     )
     before, after = (four_index_sum(cx, output_matrix(model, z, t.sum(0)), t, model.loss) for t in (first, theirs))
-    assert history[-1] + ours.constant(model.loss) <= after + 0.01 * abs(before - after)
+    assert history[-1] <= after + 0.01 * abs(before - after)
+
+
+def test_local_wishes_are_the_dense_ones_among_a_cells_options(backend):
+    (affinity, _), model, start = affinities("entropic"), MODELS[0][1], to_device(np.arange(40) // 8)
+    z = to_device(positions(model))
+    local, dense = (HardPlan(Problem(affinity, model, 5, (1, 40), local=flag), start) for flag in (True, False))
+    (wanted, gain), (best, most) = (map(to_host, plan._wishes(z, plan.objective(z))) for plan in (local, dense))
+    assert (gain > 0).sum() > 3
+    assert (gain <= most + 1e-9).all()
+    assert_allclose(gain[wanted == best], most[wanted == best], atol=1e-9)
+
+
+def test_the_descent_stops_at_its_tolerance_and_the_sampled_objective_is_near_the_exact_one(monkeypatch):
+    cloud, m = Cloud(blobs([600] * 5)[0], False), 300
+    options = {
+        "group": np.zeros(3000, int),
+        "counts": np.array([m]),
+        "bounds": (1, 3000),
+        "n_comps": 2,
+        "support": None,
+    }
+    monkeypatch.setattr(solver, "EXACT_PROTOTYPES", 0)
+    monkeypatch.setattr(solver, "PARTNERS", 120)  # the share that the default samples at its threshold
+    found = reduce(cloud, "entropic", Model(True, "student", "kl"), soft=False, rng=np.random.default_rng(0), **options)
+    gains = -np.diff(found.objective[1:]) / found.objective[2:]
+    assert gains[-1] < solver.TOLERANCE <= gains[:-1].min(initial=1)
+
+    cx = make_affinity("entropic", cloud, find_neighbors(cloud, 30)).graph.to_scipy().tocoo()
+    masses, p = np.bincount(found.assignment) / 3000, cx.data / cx.data.sum()
+    kernel = 1 / (1 + 2 * (np.cosh(distances(found.positions)) - 1) / plane_width(m) ** 2)
+    cz = kernel[found.assignment[cx.row], found.assignment[cx.col]] / (masses @ kernel @ masses)
+    assert not found.exact
+    assert found.objective[-1] == pytest.approx(p @ np.log(np.maximum(p, 1e-300) * 3000**2 / cz), rel=0.03)
 
 
 def test_the_symmetric_entropic_affinity_is_doubly_stochastic_with_the_perplexity():

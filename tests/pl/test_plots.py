@@ -1,4 +1,5 @@
 import io
+from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import lift, make, refused
 from matplotlib.colors import to_hex
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.spatial.distance import pdist
 
 import hypercell as hc
 
@@ -150,6 +152,44 @@ def test_prototypes_have_area_by_mass_with_pies_or_means(analysed):
     assert_allclose(means.collections[0].get_array(), groups["mean"])
     assert np.ptp(means.collections[0].get_sizes() / groups["size"].to_numpy()) < 1e-9
     assert len(drawn(pies, "_pies").get_paths()) == 8 * 3
+
+
+def test_pies_do_not_cover_each_other_and_have_a_size_legend(analysed):
+    hc.tl.distr_reduction(analysed, 150)
+    ax = hc.pl.prototypes(analysed, "branch", show=False)
+    ax.figure.canvas.draw()
+    places, radii = ax.transData.transform(points(ax)), np.sqrt(ax.collections[0].get_sizes()) / 144 * ax.figure.dpi
+    assert (pdist(places) >= 0.99 * (radii + radii[:, None])[np.triu_indices(150, 1)]).all()
+    assert "4 cells" in [text.get_text() for text in ax.artists[0].get_texts()]
+
+
+def test_labels_on_the_data_do_not_overlap(analysed):
+    analysed.obs["fine"] = analysed.obs["branch"].astype(str) + " of " + analysed.obs["batch"].astype(str)
+    ax = hc.pl.poincare(analysed, "fine", legend_loc="on data", legend_fontsize=7, show=False)
+    boxes = [text.get_window_extent().shrunk(0.98, 0.9) for text in ax.texts if text.get_text()]
+    assert len(boxes) == 21
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_rings_can_be_labelled_the_root_is_marked_and_a_region_enlarged(analysed):
+    hc.tl.recenter(analysed, 0)
+    analysed.obs["depth"] = 10 * np.linalg.norm(analysed.obsm["X_poincare"], axis=1)
+    ax = hc.pl.poincare(analysed, rings="depth", show=False)
+    radii = [np.linalg.norm(ring[0]) for ring in drawn(ax, "_rings").get_segments()]
+    assert_allclose([float(text.get_text()) / 10 for text in ax.texts], radii, atol=0.03)
+    assert_allclose(drawn(ax, "_root").get_offsets(), 0)
+    ax, own = hc.pl.poincare(analysed, region=("branch", "AB"), show=False), analysed.obs["branch"] == "AB"
+    assert np.ptp(ax.get_xlim()) < 1.5
+    assert ax.get_xlim()[0] < np.median(analysed.obsm["X_poincare"][own, 0]) < ax.get_xlim()[1]
+
+
+def test_markers_distributions_are_drawn_by_batch_before_and_after(analysed):
+    before, after = hc.pl.alignment(analysed, markers="gene 1", show=False)
+    centers = [[np.average(line.get_xdata(), weights=line.get_ydata()) for line in ax.lines] for ax in (before, after)]
+    assert_allclose(
+        centers[0], analysed.to_df()["gene 1"].groupby(analysed.obs["batch"], observed=True).mean(), atol=0.05
+    )
+    assert np.ptp(centers[1]) < np.ptp(centers[0]) / 2
 
 
 def test_a_grid_is_an_image_of_means(analysed):

@@ -79,6 +79,7 @@ def test_a_batch_that_shares_no_population_stays_and_is_named():
         assert list(hc.metrics.alignment_report(adata)["suspect"]) == [True, False]
 
 
+@pytest.mark.filterwarnings("ignore:Check this")
 def test_a_batch_of_one_type_borrows_its_runs_shift():
     x, label = blobs([900, 900, 900])
     donor, run = np.arange(2700) % 3, np.arange(2700) % 2

@@ -50,6 +50,11 @@ class Guides:
         """Put the new cells among their guides' Lorentz positions."""
         return self.table.apply(partial(_place, width=width), positions, positions.shape[1])
 
+    def without_first(self) -> Guides:
+        """Leave out the nearest guide, which for a reference cell is itself."""
+        k = self.table.shape[1] // 2
+        return Guides(Table(np.delete(self.table.values, [0, k], axis=1)))
+
     def vote(self, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
         """Give each new cell its guides' label, and that label's share of the vote."""
         codes, shares = np.asarray(self.table.apply(_vote, labels.codes, 2).values).T

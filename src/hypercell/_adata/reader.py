@@ -121,6 +121,11 @@ def read_cells(adata: AnnData, use_rep: str | None) -> Source:
     """Read the cells in one shared frame: as asked; else aligned; else embedded; else as the embedding would."""
     key = next((key for key in (ALIGNMENT, EMBEDDING) if key in getattr(adata, "obsm", ())), None)
     source = _varied(read_result(adata, key), adata) if key and use_rep is None else read_features(adata, use_rep)
+    return require_one_frame(source)
+
+
+def require_one_frame(source: Source) -> Source:
+    """Refuse an embedding that was made per batch."""
     if source.record and "per_batch" in source.record.params:
         raise ValueError(f"{spelled(source.slot)} was made per batch, so its frames are unrelated. Run tl.hpa_align.")
     return source

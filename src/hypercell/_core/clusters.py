@@ -55,6 +55,12 @@ def spread_out(x: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray
     return np.array(picked)
 
 
+def principal_axes(v: np.ndarray) -> np.ndarray:
+    """Return the principal axes of the rows of `v` as columns, the longest first."""
+    centered = v - v.mean(0)
+    return np.linalg.eigh(centered.T @ centered)[1][:, ::-1]
+
+
 def whitening(residuals: np.ndarray, power: float) -> np.ndarray:
     """Give the matrix that discounts each direction by its noise, to a `power`; at 1 the mean noise stays as it is."""
     values, axes = np.linalg.eigh(residuals.T.astype(float) @ residuals)

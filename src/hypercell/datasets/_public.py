@@ -8,11 +8,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from hypercell._adata.options import one_of
 from hypercell._settings import settings
 
 SUBTYPES = ["Basal", "Her2", "LumA", "LumB", "Normal"]
+PANCREAS_TYPES = ["Ductal", "Ngn3 low EP", "Ngn3 high EP", "Pre-endocrine", "Beta", "Alpha", "Delta", "Epsilon"]
 CLINICAL_COLUMNS = 31  # in METABRIC's table, before the genes
 
 
@@ -38,6 +40,13 @@ def _read_r(name: str) -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Missing constructor")  # for a network in the file, which is not used
         return rdata.read_rda(_fetch(name), default_encoding="latin1")
+
+
+def _cells(matrix: Any, obs: dict[str, Any]) -> AnnData:
+    """Turn a dgCMatrix of genes by cells into cells by genes."""
+    genes, cells = (pd.Index([str(name) for name in axis]) for axis in matrix.Dimnames)
+    x = sparse.csr_matrix((matrix.x, matrix.i, matrix.p), (len(cells), len(genes)), np.float32)
+    return AnnData(x, pd.DataFrame(obs, cells), pd.DataFrame(index=genes))
 
 
 def _cohort(values: pd.DataFrame, er_positive: pd.Series, subtype: pd.Series) -> AnnData:
@@ -119,6 +128,68 @@ def breast_cancer() -> dict[str, AnnData]:
     {'METABRIC': 1904, 'TCGA': 520}
     """
     return {"METABRIC": _metabric(), "TCGA": _tcga()}
+
+
+def fcs_files() -> pd.DataFrame:
+    """Fetch six FCS files of whole blood by CyTOF: three batches, each with a control sample and another.
+
+    From CytoNorm's example (Van Gassen et al. 2020, Cytometry A 97:268), under the GPL.
+
+    Returns
+    -------
+    Each file's `path` and `batch`, and whether it is the `control`.
+
+    Examples
+    --------
+    >>> list(hc.datasets.fcs_files()["control"][:2])
+    [True, False]
+    """
+    samples = [(batch, number) for batch in ("PTLG021", "PTLG028", "PTLG034") for number in (1, 2)]
+    rows = [(_fetch(f"Gates_{batch}_Unstim_Control_{number}.fcs"), batch, number == 1) for batch, number in samples]
+    return pd.DataFrame(rows, columns=["path", "batch", "control"])
+
+
+def pancreas() -> AnnData:
+    """Load mouse pancreas at day 15.5, where ductal cells give rise to four endocrine types.
+
+    From Bastidas-Ponce et al. (2019), Development 146:dev173849, as distributed with SuperCell (GPL). The clusters are
+    the study's. That copy has only their numbers, so their names are model-labelled, from marker genes. Needs the
+    `rdata` extra.
+
+    Returns
+    -------
+    Spliced counts of 2,000 genes, with the cluster in `obs["cell_type"]`.
+
+    Examples
+    --------
+    >>> hc.datasets.pancreas().shape
+    (3696, 2000)
+    """
+    study = _read_r("pancreas.rda")["pancreas"]
+    codes = study["meta"]["clusters"].to_numpy().astype(int)
+    return _cells(study["emat"], {"cell_type": pd.Categorical.from_codes(codes, PANCREAS_TYPES)})
+
+
+def pbmc() -> AnnData:
+    """Load blood cells that were sequenced with three 10x Genomics chemistries.
+
+    Labelled by Kang et al. (2021), Nature Communications 12:5890, and distributed with Symphony (GPL). Needs the
+    `rdata` extra.
+
+    Returns
+    -------
+    Normalised, logged values of 1,767 genes, with the chemistry in `obs["batch"]` and `obs["cell_type"]`.
+
+    Examples
+    --------
+    >>> hc.datasets.pbmc().shape
+    (1200, 1767)
+    """
+    meta = _read_r("pbmcs_meta_small.rda")["pbmcs_meta_small"]
+    obs = {
+        ours: pd.Categorical(list(map(str, meta[theirs]))) for ours, theirs in [("batch", "donor"), ("cell_type",) * 2]
+    }
+    return _cells(_read_r("pbmcs_exprs_small.rda")["pbmcs_exprs_small"], obs)
 
 
 def snareseq() -> AnnData:

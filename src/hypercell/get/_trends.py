@@ -26,8 +26,10 @@ def _moments(rows: Any, group: np.ndarray, n_groups: int, genes: np.ndarray | No
     return np.array([part.toarray() if sparse.issparse(part) else part for part in sums])
 
 
-def _contrast(counts: np.ndarray, moments: np.ndarray, sides: list[np.ndarray]) -> pd.DataFrame:
-    """Compare the cells of two sets of branches."""
+def _contrast(counts: np.ndarray, moments: np.ndarray, sides: list[Any]) -> pd.DataFrame:
+    """Compare the later halves of two sets of branches, where they have had time to differ."""
+    running = [np.cumsum(counts[side].sum(0)) for side in sides]
+    sides = [np.ix_(side, cells >= cells[-1] / 2) for side, cells in zip(sides, running, strict=True)]
     sizes = np.array([counts[side].sum() for side in sides])[:, None]
     if sizes.min() < 2:
         raise ValueError("`between` needs two different fates, each with cells of its own.")
@@ -58,8 +60,8 @@ def trends(
     genes
         By default all.
     between
-        Two fates. Their cells past the fork are compared, and the genes are sorted from those highest in the first to
-        those highest in the second.
+        Two fates. The later halves of their cells past the fork are compared, and the genes are sorted from those
+        highest in the first to those highest in the second.
     layer, use_raw, gene_symbols
         Where the logged values are, as in scanpy's plots.
     key

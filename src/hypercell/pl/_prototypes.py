@@ -10,7 +10,8 @@ from hypercell._adata.columns import Prototypes, read_prototypes
 from hypercell._adata.labels import Labels
 from hypercell._adata.options import as_list
 from hypercell.pl._disk import caption, draw_disk
-from hypercell.pl._scatter import PER_CELL, Drawn, finish, is_labels, read_colors, scatter
+from hypercell.pl._scatter import PER_CELL, Drawn, finish, is_labels, read_colors, scatter, style_cells
+from hypercell.pl._spread import spread_labels, spread_markers
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -51,6 +52,19 @@ def _draw_pies(ax: Axes, points: np.ndarray, areas: np.ndarray, shares: sparse.c
     ax.add_collection(pies)
 
 
+def _draw_size_legend(ax: Axes, sizes: np.ndarray, areas: np.ndarray) -> None:
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+
+    counts = sorted({int(float(f"{size:.1g}")) for size in np.quantile(sizes, [0.05, 0.5, 1])})
+    style: dict[str, Any] = {"marker": "o", "linestyle": "", "color": "0.4", "markerfacecolor": "none"}
+    handles = [Line2D([], [], markersize=np.sqrt(count * areas[0] / sizes[0]), **style) for count in counts]
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 3, "borderaxespad": 0.8}
+    ax.add_artist(
+        Legend(ax, handles, [f"{count} {SIZE}" for count in counts], frameon=False, fontsize="small", **place)
+    ).set_clip_on(False)
+
+
 def _draw_image(ax: Axes, found: Prototypes, colors: np.ndarray) -> None:
     n_rows, n_columns = found.record.params["grid"]
     image = np.zeros((n_rows * n_columns, 4))
@@ -70,7 +84,9 @@ def prototypes(
     return_fig: bool = False,
     **options: Any,
 ) -> Drawn:
-    """Draw the prototypes in their own layout, with area by mass. Prototypes on a grid are drawn as an image.
+    """Draw the prototypes in their own layout, with area by mass.
+
+    They are nudged apart where they would cover each other. Prototypes on a grid are drawn as an image.
 
     Parameters
     ----------
@@ -116,18 +132,24 @@ def prototypes(
     panels, palettes = scatter(adata, points, frame, color or [SIZE], options)
     for ax, name in zip(panels, color or [SIZE], strict=True):
         markers = ax.collections[0]
+        if found.hyperbolic:
+            draw_disk(ax, 2)
+        elif not is_image:
+            ax.set_aspect("equal")
+            ax.margins(0.15)
+        if not is_image:
+            style_cells(
+                ax, points, {"offsets": (places := spread_markers(ax, points, areas, in_disk=found.hyperbolic))}
+            )
+            _draw_size_legend(ax, found.sizes, areas)
+        spread_labels(ax, list(ax.texts))
         if name in palettes:
             shares, colors = _shares(cells[name], found, palettes[name], options)
             markers.set_visible(False)
         if is_image:
             _draw_image(ax, found, shares @ colors if name in palettes else markers.to_rgba(frame[name].to_numpy()))
         elif name in palettes:
-            _draw_pies(ax, points, areas, shares, colors)
-        if found.hyperbolic:
-            draw_disk(ax, 2)
-        elif not is_image:
-            ax.set_aspect("equal")
-            ax.margins(0.1)
+            _draw_pies(ax, places, areas, shares, colors)
         if found.drawn.shape[1] > 2:
             caption(ax, f"dimensions 1 and 2 of {found.drawn.shape[1]}")
     return finish(panels, show=show, return_fig=return_fig)

@@ -75,7 +75,7 @@ def _is_per_cell(value: Any, n_cells: int) -> bool:
     return not isinstance(value, str | tuple) and np.ndim(value) > 0 and len(value) == n_cells
 
 
-def _style_cells(ax: Axes, points: np.ndarray, styles: dict[str, np.ndarray]) -> None:
+def style_cells(ax: Axes, points: np.ndarray, styles: dict[str, np.ndarray]) -> None:
     """Give each dot its cell's style. scanpy reorders the dots of each panel, and would leave these as they came."""
     dots, order = ax.collections[0], np.empty(len(points), int)
     order[np.lexsort(np.asarray(dots.get_offsets()).T)] = np.lexsort(points.T)
@@ -119,7 +119,7 @@ def scatter(
     panels = drawn if isinstance(drawn, list) else [drawn]
     for ax in panels:
         if styles:
-            _style_cells(ax, points, styles)
+            style_cells(ax, points, styles)
         legend = ax.get_legend()
         for text in [ax.title, *ax.texts, *(legend.get_texts() if legend else ())]:
             text.set(text=text.get_text().removeprefix(GUARD), parse_math=False)

@@ -13,7 +13,7 @@ from hypercell.pl._disk import draw_lines
 if TYPE_CHECKING:
     from anndata import AnnData
 
-STRIDE = 0.06  # of time, between the points through which a branch is drawn
+STRIDE = 0.1  # of time, between the points through which a branch is drawn
 
 
 def branch_lines(adata: AnnData, key: str | None, ball: np.ndarray) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
@@ -31,13 +31,14 @@ def branch_lines(adata: AnnData, key: str | None, ball: np.ndarray) -> tuple[lis
     return list(lines.values()), {fate: lines[fate][-1] for fate in model.routes if fate in lines}
 
 
-def draw_tree(ax: Any, lines: list[np.ndarray], tips: dict[str, np.ndarray]) -> None:
-    """Draw the branches, and mark and name the tips."""
-    from matplotlib.patheffects import withStroke
-
+def draw_tree(ax: Any, lines: list[np.ndarray], tips: dict[str, np.ndarray], named: set[str]) -> list[Any]:
+    """Draw the branches, and mark the tips. Return labels for those that are not `named` yet."""
     draw_lines(ax, lines, color="black", linewidth=1.2, zorder=3, capstyle="round", label="_tree")
     if tips:
         ax.scatter(*np.array(list(tips.values())).T, s=22, c="white", edgecolors="black", zorder=4, label="_tips")
-    outline = [withStroke(linewidth=2, foreground="white")]
-    for name, place in tips.items():
-        ax.text(*place, name, size="small", ha="center", va="center", path_effects=outline, parse_math=False, zorder=5)
+    style = {"size": "small", "ha": "center", "va": "center", "parse_math": False, "zorder": 5, "style": "italic"}
+    return [
+        ax.text(*(place + 0.08 * place / (np.linalg.norm(place) + 1e-9)), name, **style)
+        for name, place in tips.items()
+        if name not in named
+    ]

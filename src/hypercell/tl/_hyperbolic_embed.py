@@ -16,14 +16,14 @@ from hypercell._adata.slots import spelled
 from hypercell._adata.table import Table
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session, to_host
-from hypercell._core.embed import SAMPLE_SIZE, fit_spectral
-from hypercell._core.layout import N_NEIGHBORS, draw_map, placing_width
+from hypercell._core.embed import SAMPLE_SIZE, embed_by_ranking, fit_spectral
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 WIDE_COMPS = 50  # for an input of over MAX_VARIABLES columns, as in sc.pp.pca
-NEIGHBOR_COMPS = 10  # a layout gains nothing from more
+NEIGHBOR_COMPS = 20  # in 10, batches embedded apart keep too little shape to be matched by
+RANKED_WIDTH = 1.0  # neighbours in such an embedding lie about this far apart
 MAX_COMPS = {"spectral": 500, "neighbors": 50}
 CURVATURES = -9.0, -1e-4  # outside, cells are pressed against the bound on the radius, or rounding takes over
 
@@ -36,9 +36,7 @@ def _embed(
         return Table(np.tile(geometry.origin(n_comps), (len(rows), 1))), Layout(0)
     if method == "neighbors":
         cloud = source.cloud(rows)
-        return Table(to_host(draw_map(cloud, n_comps, N_NEIGHBORS, np.random.default_rng(seed)))), Layout(
-            placing_width(len(cloud))
-        )
+        return Table(to_host(embed_by_ranking(cloud, n_comps, np.random.default_rng(seed)))), Layout(RANKED_WIDTH)
     sample = source.table.take(source.table.sample(SAMPLE_SIZE, seed, rows))
     if not np.ptp(sample, axis=0).any():  # nearly all cells are copies of one
         sample = source.table.take(np.unique(source.table.key, return_index=True)[1][:SAMPLE_SIZE])
@@ -69,13 +67,13 @@ def hyperbolic_embed(
     adata
         The cells.
     n_comps
-        Dimensions. By default all of the input's, or 50 if it has over 100; 10 for `method="neighbors"`.
+        Dimensions. By default all of the input's, or 50 if it has over 100; 20 for `method="neighbors"`.
     curvature
         From −9 to −0.0001, for the input scaled to a root-mean-square radius of 1. `"auto"` is −0.0625 with all
         dimensions kept; with fewer, it tries five values and weighs stress against neighbours kept.
         `uns[key_added]["model"]["curvature"]` has the result in the input's units.
     method
-        `"spectral"` keeps distances. `"neighbors"` keeps the neighbour graph, as the HPA paper's embedding does.
+        `"spectral"` keeps distances. `"neighbors"` keeps their order, by the HPA paper's ranking loss.
     per_batch
         A column of `.obs` whose groups are embedded apart. Only :func:`hpa_align` accepts the result.
     use_rep
@@ -111,7 +109,7 @@ def hyperbolic_embed(
     if per_batch is None:
         table, model = _embed(source, None, method, n_comps, curvature_, seed)
     else:
-        table, model = Table(np.empty((adata.n_obs, n_comps + 1))), Layout(placing_width(adata.n_obs), per_batch=True)
+        table, model = Table(np.empty((adata.n_obs, n_comps + 1))), Layout(RANKED_WIDTH, per_batch=True)
         for rows in read_batches(adata, per_batch).rows():
             table.values[rows] = _embed(source, rows, method, n_comps, curvature_, seed)[0].values
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -66,11 +65,8 @@ def poincare_map(
     n_neighbors = whole("n_neighbors", n_neighbors, 1, min(adata.n_obs - 1, MAX_NEIGHBORS), default=N_NEIGHBORS)
     rows = None if root is None else find_cells(adata, root, "root")
 
-    course = None
-    if rows is not None:
-        course, tree = course_from(source, rows, seed)
-        course = replace(course, fates=course.fates[:, np.argsort(tree.leaves)])  # sister fates side by side
-    points = to_host(draw_map(source.cloud(), n_comps, n_neighbors, np.random.default_rng(seed), course))
+    lineage = None if rows is None else course_from(source, rows, seed)
+    points = to_host(draw_map(source.cloud(), n_comps, n_neighbors, np.random.default_rng(seed), lineage))
     disk = geometry.to_ball(points if rows is None else centered(points, points[rows]))
 
     params = {"n_comps": n_comps, "n_neighbors": n_neighbors, "root": describe(adata, root), "rng": seed}

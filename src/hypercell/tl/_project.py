@@ -13,7 +13,7 @@ from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Foreign
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored
-from hypercell._adata.reader import read
+from hypercell._adata.reader import Source, read
 from hypercell._adata.records import (
     ADOPTED,
     ALIGNMENT,
@@ -30,6 +30,7 @@ from hypercell._adata.records import (
 )
 from hypercell._adata.slots import slot_of
 from hypercell._adata.staleness import staleness
+from hypercell._adata.table import Table
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session
 from hypercell._core.novelty import NOVEL
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 SPACES = [STEPS[ALIGNMENT], ADOPTED, STEPS[EMBEDDING]]  # cells are compared in the first there is
+CALIBRATION_CELLS, CALIBRATION_POOL, PRIOR_CELLS = 3000, 30_000, 5.0
 
 
 def _results(reference: AnnData) -> dict[str, Record]:
@@ -68,6 +70,27 @@ def _common_space(records: dict[str, Record]) -> str:
     return next(record.origin.slot for record in records.values() if record.origin)
 
 
+def _calibrated(shares: np.ndarray, theirs: Source, labels: Labels, known: np.ndarray) -> np.ndarray:
+    """Turn shares of the vote into chances, by how often such votes are right for reference cells that are left out."""
+    from sklearn.linear_model import LogisticRegression
+
+    def odds(shares: np.ndarray) -> np.ndarray:
+        return np.log((shares + 0.03) / (1.03 - shares))[:, None]
+
+    if len(known) < 3:
+        return shares
+    pool = theirs.table.sample(CALIBRATION_POOL, 0, known)
+    guides = Guides.of(
+        Table(theirs.table.take(pool[:CALIBRATION_CELLS])), theirs.table.take(pool), hyperbolic=theirs.hyperbolic
+    )
+    winners, trial = guides.without_first().vote(labels[pool])
+    # Imaginary cells that are right as often as their share says keep a clean reference from promising certainty.
+    usual = np.linspace(0.3, 0.98, 20)
+    right = np.r_[winners.codes == labels.codes[pool[:CALIBRATION_CELLS]], np.repeat([True, False], len(usual))]
+    weights = np.r_[np.ones(len(trial)), PRIOR_CELLS * usual, PRIOR_CELLS * (1 - usual)]
+    return LogisticRegression().fit(odds(np.r_[trial, usual, usual]), right, weights).predict_proba(odds(shares))[:, 1]
+
+
 def _transfer(replay: Replay, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
     """Let the nearest labelled cells vote, for the cells that the reference covers."""
     slot, novelty = replay.space, replay.novelty
@@ -77,6 +100,7 @@ def _transfer(replay: Replay, labels: Labels) -> tuple[pd.Categorical, np.ndarra
     else:
         guides = Guides.of(replay.aligned(slot), theirs.table.take(known), hyperbolic=theirs.hyperbolic)
     winners, shares = guides.vote(labels[known])
+    shares = _calibrated(shares, theirs, labels, known)
     winners[novelty > NOVEL] = np.nan
     return winners, shares * (1 - novelty)
 

@@ -30,7 +30,7 @@ MAX_STIFFNESS = 1000.0  # the field is rigid by then, and any neighbours still l
 PRIOR_CELLS, LINEAR_PRIOR = 3.0, 45.0  # imaginary cells that ask for no local move, and for no linear one
 EXCESS = 20.0  # a cluster that is this many times commoner in the batch than in the others is as likely another type
 VARIANCE_CELLS = 5.0  # at which half of a cluster's change of variance is believed
-ALIKE = 0.85  # controls that cover this much of one another are taken for the same material
+ALIKE = 0.65  # controls that cover this much of one another are taken for the same material
 
 
 @dataclass(frozen=True)

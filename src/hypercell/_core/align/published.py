@@ -8,6 +8,7 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._core.align.model import Alignment
+from hypercell._core.clusters import principal_axes
 
 STEPS = ("translate", "scale", "rotate")
 
@@ -16,12 +17,6 @@ def _basis(point: np.ndarray) -> np.ndarray:
     """List the tangent vectors at `point` that `geometry.to_tangent` takes as its axes."""
     n_dims = len(point) - 1
     return geometry.transport(geometry.origin(n_dims), point, np.eye(n_dims + 1)[1:])
-
-
-def principal_axes(v: np.ndarray) -> np.ndarray:
-    """Return the principal axes of the rows of `v` as columns, the longest first."""
-    centered = v - v.mean(0)
-    return np.linalg.eigh(centered.T @ centered)[1][:, ::-1]
 
 
 def axis_rotation(axes: np.ndarray, reference_axes: np.ndarray) -> np.ndarray:

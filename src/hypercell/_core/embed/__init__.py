@@ -1,5 +1,6 @@
 """Embedding Euclidean rows in hyperbolic space."""
 
+from hypercell._core.embed.ranking import embed_by_ranking
 from hypercell._core.embed.spectral import SAMPLE_SIZE, SpectralEmbedding, fit_spectral
 
-__all__ = ["SAMPLE_SIZE", "SpectralEmbedding", "fit_spectral"]
+__all__ = ["SAMPLE_SIZE", "SpectralEmbedding", "embed_by_ranking", "fit_spectral"]

@@ -37,8 +37,9 @@ def advance(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: t
     n_dims, (indptr, indices, weights), (cells, moved, velocity, energy) = len(axes), edges, state
     sharpness, attraction, tension, rate, rim, beacons, goals, goal_rows, repulsion, potential, scale, crowd = forces
     side, flat = len(potential), potential.ravel()
-    pull, squares = np.empty(n_dims, float32), np.empty(max(beacons.shape[1], crowd.shape[1]), float32)
-    slopes = np.empty_like(squares)
+    # Padded, since a loop over arrays that happen to lie close in memory runs unvectorised, and rounds differently.
+    scratch = np.empty((5, max(beacons.shape[1], crowd.shape[1]) + 128), float32)
+    pull, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
         for k in range(n_dims):
             pull[k] = 0

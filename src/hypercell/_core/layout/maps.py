@@ -12,7 +12,7 @@ from hypercell._backend import Array, argsort, like, map_blocks, namespace
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.paths import path_lengths
-from hypercell._core.lineage import Course
+from hypercell._core.lineage import Course, Tree
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, entropic_weights, find_neighbors, search
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
@@ -26,10 +26,11 @@ FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
 WIDTH = 0.023  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
 LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
 # Widths here are relative to the sketch's. Strong tethers and attraction settle the order first, and then let go.
+# A rooted map has only the way round the disk to grow in, and a wider kernel makes it use that.
 FREE = Schedule(400, width=(3, 1), exaggeration=(12, 1), tension=(0.5, 0.02))
-ROOTED = Schedule(400, width=(3, 1), exaggeration=(4, 1), tension=(1.0, 0.1))
+ROOTED = Schedule(400, width=(3, 1.6), exaggeration=(4, 1), tension=(1.0, 0.1))
 REFINING_STEPS, REFINING_EXAGGERATION = 250, 3
-LAST_RADIUS, RADIUS_POWER = 0.9, 0.6  # of time's rank; at a half, all stages would get the same area
+LAST_RADIUS = 0.92
 GUIDES = 5  # cells of the sketch from which each other cell starts
 PLACING_STEPS = 5
 PLACING_PERPLEXITY = 0.8  # as a share of the guides: nearly even, so that their majority decides
@@ -87,49 +88,65 @@ def _free_start(sketch: Cloud, near: Neighbors, n_comps: int, rng: np.random.Gen
     return _classical_scaling(lengths, n_comps, rng), beacons, lengths
 
 
-def _rooted_start(course: Course, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Give each cell a radius by its time, and a direction by its fates, which share the circle by their cells."""
+def _rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Give each cell a radius by its time, and a direction by its fates, which share the circle by their cells.
+
+    The radius is halfway between time itself, which gives a thin stem its length, and the one that gives all cells the
+    same area, which makes room where they pile up.
+    """
     known = np.isfinite(course.time)
     ranks = (rankdata(np.where(known, course.time, np.inf)) - 0.5) / len(known)
-    radii = LAST_RADIUS * ranks**RADIUS_POWER
-    fates = np.c_[np.nan_to_num(course.fates), ~known]  # what is not connected gets a sector of its own
-    room = np.sqrt(np.bincount(fates.argmax(1), ranks, fates.shape[1]))
-    angles = (fates**2 @ (np.cumsum(room) - room / 2)) / (fates**2).sum(1) * (2 * np.pi / room.sum())
+    radii, fates = LAST_RADIUS * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2, np.nan_to_num(course.fates) ** 2
+    room, order = (
+        np.sqrt(np.bincount(fates[known].argmax(1), ranks[known], len(tree.leaves))) + 1e-3,
+        np.argsort(tree.leaves),
+    )
+    circle = 2 * np.pi * (1 if known.all() else 0.8)  # what is not connected gets the rest
+    totals = np.zeros((len(tree.parents), 2))  # of room, and of room times direction
+    totals[tree.leaves[order]] = room[order, None] * np.c_[np.ones(len(room)), np.cumsum(room[order]) - room[order] / 2]
+    for branch in range(len(totals) - 1, 0, -1):
+        totals[tree.parents[branch]] += totals[branch]
+    wanted, turns = totals[:, 1] / totals[:, 0] * (circle / room.sum()), np.zeros(len(totals))
+    for branch, parent in enumerate(tree.parents[1:], 1):  # a late fork opens less, or it would tear its branches off
+        freedom = 1 - radii[course.time < tree.starts[branch]].max(initial=0) / LAST_RADIUS
+        turns[branch] = turns[parent] + (wanted[branch] - wanted[parent]) * min(2 * freedom, 1)
+    angles = np.where(known, fates @ turns[tree.leaves] / (fates.sum(1) + 1e-30), np.pi)
     directions = np.c_[np.sin(angles), np.cos(angles), np.zeros((len(known), n_comps - 2))]
     return radii[:, None] * directions + rng.normal(size=directions.shape) * 1e-2, 2 * np.arctanh(radii)[:, None]
 
 
 def draw_map(
-    cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator, course: Course | None = None
+    cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator, lineage: tuple[Course, Tree] | None = None
 ) -> Array:
     """Lay the cloud out in `n_comps` hyperbolic dimensions, and return Lorentz coordinates.
 
-    Given the cells' `course`, with its fates in the tree's order, the radius follows time, in place of path lengths.
+    Given a `lineage`, the radius follows time, in place of path lengths.
     """
     n, x, xp = len(cloud), cloud.points, namespace(cloud.points)
     rows = rng.choice(n, SKETCH, replace=False) if n > SKETCH else np.arange(n)
     sketch = cloud[like(rows, x)] if n > SKETCH else cloud[:]
     near, width = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1)), kernel_width(len(sketch))
-    schedule = FREE if course is None else ROOTED
-    schedule = replace(schedule, width=(schedule.width[0] * width, width))
-    if course is None:
+    schedule = FREE if lineage is None else ROOTED
+    schedule = replace(schedule, width=(schedule.width[0] * width, schedule.width[1] * width))
+    if lineage is None:
         start, beacons, lengths = _free_start(sketch, near, n_comps, rng)
         tethers = Tethers(like(beacons, x), _goals(lengths, x), like(np.arange(len(sketch)), x))
     else:
-        start, lengths = _rooted_start(course, n_comps, rng)
+        start, lengths = _rooted_start(*lineage, n_comps, rng)
         start, tethers = start[rows], Tethers(None, _goals(lengths, x), like(rows, x))
     ball = optimize(like(start, x), _affinity(near), tethers, schedule, rng)
     if n > SKETCH:
         order, near = find_neighbors(cloud, n_neighbors).in_order()
         guides, places = search(sketch, cloud, GUIDES), argsort(order)
         ball = geometry.to_ball(place(guides, geometry.from_ball(ball), placing_width(SKETCH) / 2))[order]
-        if course is None:
+        if lineage is None:
             late = _goals(lengths[:, :LATE_BEACONS], x), xp.astype(guides.indices[order, 0], xp.int64)
             tethers = Tethers(places[like(rows[beacons[:LATE_BEACONS]], x)], *late)
         else:
             tethers = replace(tethers, rows=xp.astype(order, xp.int64))
+        widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
         tension = schedule.tension[1], schedule.tension[1] / 2
-        schedule = Schedule(REFINING_STEPS, (width, kernel_width(n)), (REFINING_EXAGGERATION, 1), tension)
+        schedule = Schedule(REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), tension)
         ball = optimize(ball, _affinity(near), tethers, schedule, rng)[places]
     return geometry.from_ball(ball)
 

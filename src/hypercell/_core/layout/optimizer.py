@@ -139,8 +139,8 @@ def optimize(start: Array, graph: Graph, tethers: Tethers, schedule: Schedule, r
         rate, width, exaggeration, tension = schedule.at(step)
         beacons = 0 * state.cells[:1] if tethers.beacons is None else state.cells[tethers.beacons]
         beacons = xp.stack([*beacons.T, conformal_factor(beacons)])
-        numbers = np.float32([width**-2, exaggeration / width, tension / n_beacons, rate * warm_up(step), RIM])
-        forces = Forces(*numbers, beacons, tethers.goals, tethers.rows, *repel(state.cells, width, rng))
+        numbers = map(np.float32, (width**-2, exaggeration / width, tension / n_beacons, rate * warm_up(step), RIM))
+        forces = Forces._make([*numbers, beacons, tethers.goals, tethers.rows, *repel(state.cells, width, rng)])
         run_all(methodcaller("__call__", state, forces), parts, cells)
         state = state._replace(cells=state.moved, moved=state.cells)
     return xp.astype(state.cells, xp.float64)

@@ -27,14 +27,14 @@ class Repulsion(NamedTuple):
     crowd: Array
 
 
-def locate(cells: Array, scale: float, side: int) -> tuple[Array, Array, Array]:
+def locate(cells: Array, scale: np.float32, side: int) -> tuple[Array, Array, Array]:
     """Give each cell's square in the flattened grid, and its two shares of the way across it."""
     places = cells * float(scale) + side // 2
     corners = places.long()
     return corners[:, 0] * side + corners[:, 1], *(places - corners).T
 
 
-def _deposit(cells: Array, scale: float, side: int) -> Array:
+def _deposit(cells: Array, scale: np.float32, side: int) -> Array:
     if is_numpy(cells):
         from hypercell._core.layout.kernels import deposit
 

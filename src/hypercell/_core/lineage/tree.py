@@ -23,7 +23,7 @@ MAX_NODES, NODE_CELLS = 500, 15  # finer than any one graph, so that they lose n
 SOFTNESS = 2.0  # of a cell's mixture of nodes, in units of the variance within a node
 # These three are in typical links.
 PERSISTENCE = 0.1  # a tip lies this far beyond its fork in half of the resamples; noise on a line or a ball does not
-LEAD = 0.5  # branches touch for about this long after they have parted
+LEAD = 0.5  # branches touch for about this long after they have parted, so a shorter one is in doubt
 DETOUR = 2.0  # at which a fate is an eighth as likely
 RIPPLE = 0.1  # and by this share of the width of a front, such as a round cluster's edge, that joins it to others
 
@@ -63,7 +63,7 @@ def _grow(paths: Paths, times: np.ndarray, tips: np.ndarray) -> Tree:
         if not (others := np.setdiff1d(np.arange(len(tips)), own)).size:
             return 1.0
         if len(own) == 1:
-            return float((valleys[:, own[0], others].min(1) > PERSISTENCE * paths.step).mean())
+            return float((times[tips[own[0]]] - joins[:, own[0], others].max(1) > LEAD * paths.step).mean())
         return float((joins[:, own][:, :, own].min((1, 2)) > joins[:, own][:, :, others].max((1, 2))).mean())
 
     def add(clade: ClusterNode, parent: int, start: float) -> None:

@@ -15,7 +15,15 @@ from hypercell._backend import Array, at_least, namespace
 from hypercell._core.layout.formulas import similarity
 
 KERNELS = ("student", "gaussian", "inner_product")
-WIDTH = 0.3  # of the kernel in the hyperbolic plane; flat positions set their own scale
+WIDTH, ROOMY = (
+    0.1,
+    150,
+)  # of the kernel in the hyperbolic plane, for up to so many prototypes; flat ones set their scale
+
+
+def plane_width(n_prototypes: int) -> float:
+    """Narrow the kernel as prototypes get denser, or their best layout would lie at the rim."""
+    return WIDTH * min(ROOMY / n_prototypes, 1) ** 0.5
 
 
 def grid(n_rows: int, n_columns: int) -> np.ndarray:
@@ -31,6 +39,7 @@ class Model:
     hyperbolic: bool
     kernel: str
     loss: str
+    width: float = 0.3  # in the hyperbolic plane; this one serves a fixed support
 
     def lift(self, z: Array) -> tuple[Array, Array]:
         """Return a and b such that a_k · b_l is the kernel's argument: a squared distance or an inner product."""
@@ -38,7 +47,7 @@ class Model:
         if self.kernel == "inner_product":
             return z, z
         if self.hyperbolic:
-            return xp.concat([z, one], axis=1), xp.concat([z[:, :1], -z[:, 1:], -one], axis=1) * (2 / WIDTH**2)
+            return xp.concat([z, one], axis=1), xp.concat([z[:, :1], -z[:, 1:], -one], axis=1) * (2 / self.width**2)
         square = xp.vecdot(z, z)[:, None]
         return xp.concat([z, square, one], axis=1), xp.concat([-2 * z, one, square], axis=1)
 

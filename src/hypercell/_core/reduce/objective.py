@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hypercell._backend import Array, blocks, map_blocks, namespace, run_all, take
+from hypercell._core.adam import adam, warm_up
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.model import Model
 
-RATE = 0.03  # of the positions' spread, at first
+RATE = 0.03  # of flat positions' spread, at first; hyperbolic ones start at a kernel's width
 
 
 @dataclass(frozen=True)
@@ -73,16 +74,15 @@ class Objective:
         )
 
     def descend(self, z: Array, n_steps: int, rate: float) -> Array:
-        """Take Riemannian Adam steps, and return the best positions met, so that the objective never rises."""
+        """Take Adam steps by the exponential map. Return the best positions met, so the objective never rises."""
         xp, found = namespace(z), self(z)
-        rate *= RATE * (1.0 if self.model.hyperbolic else float(xp.sqrt(xp.mean(z**2))))
+        rate *= self.model.width if self.model.hyperbolic else RATE * float(xp.sqrt(xp.mean(z**2)))
         best, least = z, found.value
         velocity, energy = 0 * found.gradient, 0 * found.gradient[:, :1]
-        for step in range(1, n_steps + 1):
-            velocity = 0.8 * velocity + 0.2 * found.gradient
-            energy = 0.95 * energy + 0.05 * xp.vecdot(found.gradient, found.gradient)[:, None]
-            scale = rate * (1 - step / (n_steps + 1)) * (1 - 0.95**step) ** 0.5 / (1 - 0.8**step)
-            z = self.model.descend(z, -scale * velocity / xp.sqrt(energy + 1e-300))
+        for step in range(n_steps):
+            square = xp.vecdot(found.gradient, found.gradient)[:, None]
+            velocity, energy, direction = adam(velocity, energy, found.gradient, square)
+            z = self.model.descend(z, direction * (-rate * (1 - step / n_steps) * warm_up(step)))
             found = self(z)
             best, least = xp.where(found.value < least, z, best), xp.where(found.value < least, found.value, least)
         return best

@@ -37,7 +37,6 @@ SIZE_POWER, SPARSITY_POWER = 1.5, 0.3  # both tilt Ward's cost towards keeping s
 MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round
 ENDGAME = 1.5  # below this many clusters for each prototype, those that are too small merge first
 UNLINKED_PRICE = 4.0  # for merging clusters that the graph does not join
-POLISHING_STEPS = 1
 
 
 def smoothing_graph(near: Neighbors) -> tuple[Graph, Array]:
@@ -150,20 +149,18 @@ def _agglomerate(
 
 
 def _polish(x: Array, links: Array, assignment: Array, n_prototypes: int, bounds: Bounds) -> Array:
-    """Take k-means steps in which a cell considers only its neighbours' prototypes."""
-    xp = namespace(x)
-    for _ in range(POLISHING_STEPS):
-        centers = group_centers(x, assignment, n_prototypes)[0]
-        options = xp.concat([assignment[:, None], assignment[links]], axis=1)
+    """Take a k-means step in which a cell considers only its neighbours' prototypes."""
+    xp, centers = namespace(x), group_centers(x, assignment, n_prototypes)[0]
+    options = xp.concat([assignment[:, None], assignment[links]], axis=1)
 
-        def costs(rows: Array, options: Array, centers: Array = centers) -> Array:
-            gaps = take(centers, options) - rows[:, None]
-            return xp.vecdot(gaps, gaps)
+    def costs(rows: Array, options: Array) -> Array:
+        gaps = take(centers, options) - rows[:, None]
+        return xp.vecdot(gaps, gaps)
 
-        cost = map_blocks(costs, x, options, width=x.shape[1] * options.shape[1])
-        wanted = options[xp.arange(len(options), device=x.device), xp.argmin(cost, axis=1)]
-        cells = admit(assignment, wanted, cost[:, 0] - xp.min(cost, axis=1), n_prototypes, bounds)
-        assignment[cells] = wanted[cells]
+    cost = map_blocks(costs, x, options, width=x.shape[1] * options.shape[1])
+    wanted = options[xp.arange(len(options), device=x.device), xp.argmin(cost, axis=1)]
+    cells = admit(assignment, wanted, cost[:, 0] - xp.min(cost, axis=1), n_prototypes, bounds)
+    assignment[cells] = wanted[cells]
     return assignment
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -11,13 +11,14 @@ from hypercell import geometry
 from hypercell._backend import Array, like, progress, require_memory, segment_argmin, to_host
 from hypercell._core.neighbors import Cloud
 from hypercell._core.reduce.affinities import SPECTRAL, Sparse, make_affinity
-from hypercell._core.reduce.model import Model
+from hypercell._core.reduce.model import Model, plane_width
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.reduce.start import shared_neighbors, start_assignment, start_on_support, start_positions
 from hypercell.geometry.lorentz import normalize
 
-LOCAL_ROUNDS, ROUNDS = 3, 40  # from a good start, more local rounds barely lower the objective
+TOLERANCE = 0.004  # the descent stops when a round lowers the objective by less than this share of it
+MAX_ROUNDS = 100
 FIRST_STEPS, STEPS = 40, 10  # on the positions, before the first round and after each
 EXACT_PROTOTYPES, PARTNERS = 2500, 1000  # past the first number, sums over pairs use a sample of the second
 
@@ -34,19 +35,21 @@ class Reduction:
     plan: np.ndarray | None
 
 
-def alternate(
-    plan: HardPlan | SoftPlan, z: Array, n_rounds: int, *, fixed: bool
-) -> tuple[HardPlan | SoftPlan, Array, list[float]]:
-    """Improve plan and positions in turn. Also return the objective, less its constant, which never rises."""
-    history = [float(plan.objective(z).value)]
-    for round_ in progress(range(n_rounds + 1), "prototypes"):
+def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[HardPlan | SoftPlan, Array, list[float]]:
+    """Improve plan and positions in turn. Also return the objective, which never rises."""
+    constant = plan.problem.affinity.constant(plan.problem.model.loss)
+    history = [float(plan.objective(z).value) + constant]
+    tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 40  # other models start far from their optimum
+    for round_ in progress(range(MAX_ROUNDS + 1), "prototypes"):
         better = plan.improved(z) if round_ else plan
         if better is None:
             break
         plan = better
         if not fixed:
             z = plan.objective.descend(z, STEPS if round_ else FIRST_STEPS, 0.3 if round_ else 1.0)
-        history.append(float(plan.objective(z).value))
+        history.append(float(plan.objective(z).value) + constant)
+        if round_ and history[-2] - history[-1] < tolerance * history[-1]:
+            break
     return plan, z, history
 
 
@@ -65,6 +68,7 @@ def reduce(
 ) -> Reduction:
     """Summarise the cloud by `counts[g]` prototypes for each group g, or on the points of a fixed `support`."""
     n, m, given = len(cloud), int(counts.sum()), None if isinstance(affinity, str) else affinity
+    model = model if support is not None else replace(model, width=plane_width(m))
     spectral = given is None and affinity in SPECTRAL
     local = not spectral and support is None and not soft and model.kernel != "inner_product"
     if soft:
@@ -88,9 +92,7 @@ def reduce(
     partners = like(rng.choice(m, PARTNERS, replace=False), x) if local and m > EXACT_PROTOTYPES else None
     start = HardPlan(Problem(similar, model, m, bounds, local, groups, partners), assignment)
     z = start_positions(start, cloud, n_comps, rng) if support is None else like(support, x)
-    plan, z, history = alternate(
-        SoftPlan.near(start) if soft else start, z, LOCAL_ROUNDS if local else ROUNDS, fixed=support is not None
-    )
+    plan, z, history = alternate(SoftPlan.near(start) if soft else start, z, fixed=support is not None)
 
     hard = plan.hardened(start) if isinstance(plan, SoftPlan) else plan
     medoids = to_host(segment_argmin(-hard.centrality(), hard.assignment, m))
@@ -100,7 +102,7 @@ def reduce(
         assignment=to_host(hard.assignment)[places],
         positions=to_host(z),
         medoids=np.append(order, -1)[medoids],
-        objective=np.array(history) + similar.constant(model.loss),
+        objective=np.array(history),
         exact=partners is None,
         plan=to_host(plan.shares).astype(np.float32)[places] if isinstance(plan, SoftPlan) else None,
     )

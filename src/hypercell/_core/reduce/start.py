@@ -11,7 +11,6 @@ from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, find_neighbors
 from hypercell._core.reduce.affinities import Sparse
-from hypercell._core.reduce.model import WIDTH
 from hypercell._core.reduce.partition import LINKS, smoothing_graph, start_partition
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
@@ -83,7 +82,7 @@ def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.G
         return like(np.pad(z, ((0, 0), (0, n_comps - z.shape[1]))), x)
     origin = like(geometry.origin(n_comps), x)
     z = draw_map(cloud.centers(plan.assignment, m), n_comps, LAYOUT_NEIGHBORS, rng) if m > 1 else origin[None]
-    return z if model.hyperbolic else geometry.to_tangent(origin, z) / WIDTH
+    return z if model.hyperbolic else geometry.to_tangent(origin, z) / model.width
 
 
 def start_on_support(cloud: Cloud, support: np.ndarray, rng: np.random.Generator) -> Array:

@@ -1,0 +1,78 @@
+"""The ranking loss of Nickel and Kiela (2018), which the HPA paper embeds with.
+
+For a cell i and a partner j, the loss is −log(exp(−dᵢⱼ) / Σₖ exp(−dᵢₖ)), where k runs over j and a sample of cells that
+are less similar to i than j is. Each step lists a few of i's neighbours and a random crowd, by similarity, and takes
+every one of them as j in turn. So near and far cells are both kept in order, in time linear in the cells.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from hypercell import geometry
+from hypercell._backend import Array, at_least, like, map_blocks, namespace, progress, take
+from hypercell._core.adam import adam, warm_up
+from hypercell._core.cloud import Cloud
+from hypercell._core.clusters import squared_distances
+from hypercell._core.neighbors import find_neighbors, search
+from hypercell.geometry.lorentz import pairwise_cosh
+
+NEIGHBORS, PARTNERS, CROWD = 15, 6, 14  # a list has this many of the neighbours, and of random cells
+SKETCH = 3000  # more cells are embedded in two levels: a sample of this many, then all
+STEPS, LATE_STEPS = 200, 30
+RATE = 0.07  # the first steps' length. The loss always gains from spreading, so this also sets the final radius
+START = 1e-2  # the points' first distance from the origin
+
+
+def ranking_slopes(distances: Array) -> Array:
+    """Differentiate the loss in the distances of each row's list, which is sorted from the most similar."""
+    xp = namespace(distances)
+    weights = xp.exp(-distances)
+    later = xp.flip(xp.cumulative_sum(xp.flip(weights, axis=1), axis=1), axis=1)
+    return 1 - weights * xp.cumulative_sum(1 / later, axis=1)
+
+
+def _gradient(x: Array, z: Array, crowd: Array, rows: Array, partners: Array) -> Array:
+    """Give the rows' gradients, in orthonormal frames."""
+    xp, here, theirs = namespace(x), take(z, rows), take(z, partners)
+    gaps = take(x, partners) - take(x, rows)[:, None]
+    order = xp.argsort(
+        xp.concat([xp.vecdot(gaps, gaps), squared_distances(take(x, rows), x[crowd])], axis=1), axis=1, stable=False
+    )
+    cosh = xp.concat([at_least(-geometry.inner(here[:, None], theirs), 1.0), pairwise_cosh(here, z[crowd])], axis=1)
+    sinh, slopes = xp.sqrt(cosh * cosh - (1 - 1e-10)), xp.empty_like(cosh)
+    places = xp.arange(len(order), device=x.device)[:, None], order
+    slopes[places] = ranking_slopes(xp.log(cosh + sinh)[places])
+    slopes /= sinh
+    pull = (slopes[:, None, : partners.shape[1]] @ theirs)[:, 0] + slopes[:, partners.shape[1] :] @ z[crowd]
+    ambient = xp.vecdot(slopes, cosh)[:, None] * here - pull
+    return ambient[:, 1:] - ambient[:, :1] * here[:, 1:] / (1 + here[:, :1])
+
+
+def _descend(cloud: Cloud, z: Array, n_steps: int, rate: float, rng: np.random.Generator) -> Array:
+    """Take Riemannian Adam steps along the exponential map."""
+    xp, n, x = namespace(z), len(cloud), cloud.flat()
+    near, cells = (
+        xp.astype(find_neighbors(cloud, min(NEIGHBORS, n - 1)).indices, xp.int64),
+        xp.arange(n, device=z.device),
+    )
+    velocity, energy = xp.zeros_like(z[:, 1:]), xp.zeros_like(z[:, :1])
+    for step in progress(range(n_steps), "embedding"):
+        crowd, ranks = (
+            like(rng.choice(a, min(a, b), replace=False), z) for a, b in ((n, CROWD), (near.shape[1], PARTNERS))
+        )
+        gradient = map_blocks(partial(_gradient, x, z, crowd), cells, near[:, ranks], width=4 * CROWD)
+        velocity, energy, direction = adam(velocity, energy, gradient, xp.vecdot(gradient, gradient)[:, None])
+        z = geometry.from_tangent(z, direction * (-rate * warm_up(step) * (1 - step / n_steps)))
+    return z
+
+
+def embed_by_ranking(cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Array:
+    """Embed two or more distinct cells, from a random start near the origin."""
+    n, x = len(cloud), cloud.points
+    sketch = cloud[like(rng.permutation(n)[:SKETCH], x)] if n > SKETCH else cloud
+    start = like(geometry.from_space(rng.normal(size=(len(sketch), n_comps)) * START), x)
+    z = _descend(sketch, start, STEPS, RATE, rng)
+    return _descend(cloud, z[search(sketch, cloud, 1).indices[:, 0]], LATE_STEPS, RATE / 2, rng) if n > SKETCH else z
