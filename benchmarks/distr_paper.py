@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata as ad
 import matplotlib.pyplot as plt
@@ -12,21 +13,31 @@ import pandas as pd
 import hypercell as hc
 from benchmarks.baselines.reduction import cluster_then_reduce, reduce_then_cluster
 from benchmarks.tables import FOLDER, publish
+from hypercell._core.reduce import solver
 
-COUNTS, SEEDS = (10, 20, 50, 100, 200), range(3)
+COUNTS, SEEDS = (10, 20, 50, 100, 200), range(2)
 SCORES = ["homogeneity", "silhouette", "nmi"]
+VARIANTS = {
+    "DistR's start alone": {"MAX_ROUNDS": -1},
+    "DistR to the end": {"TOLERANCE": 0},
+    "DistR": {"TOLERANCE": solver.TOLERANCE},
+}
 BASELINES = {"reduce, then cluster": reduce_then_cluster, "cluster, then reduce": cluster_then_reduce}
 
 
 def compare(adata: ad.AnnData, n_prototypes: int, seed: int) -> pd.DataFrame:
     """Score the three methods. The baselines' results take the place of DistR's, so that one report scores all."""
-    hc.tl.distr_reduction(adata, n_prototypes, use_rep="X", rng=seed)
-    found = {"DistR": hc.metrics.prototype_report(adata, "label")}
+    found = {}
+    for name, change in VARIANTS.items():
+        with patch.multiple(solver, **change):
+            hc.tl.distr_reduction(adata, n_prototypes, use_rep="X", rng=seed)
+        found[name] = hc.metrics.prototype_report(adata, "label")
+        found[name]["objective"] = adata.uns["prototype"]["objective"][-1]
     for name, method in BASELINES.items():
         assignment, adata.uns["prototype"]["positions"] = method(adata.X, n_prototypes, seed)
         adata.obs["prototype"] = pd.Categorical(assignment.astype(str))
         found[name] = hc.metrics.prototype_report(adata, "label")
-    return pd.DataFrame(found).T[SCORES]
+    return pd.DataFrame(found).T[[*SCORES, "objective"]]
 
 
 def main() -> None:
@@ -44,11 +55,18 @@ def main() -> None:
     figure, grid = plt.subplots(len(SCORES), len(data), **shape)
     for row, score in zip(grid, SCORES, strict=True):
         for ax, name in zip(row, data, strict=True):
-            means = results[score].xs(name).groupby(["prototypes", "method"]).mean().unstack()
+            means = (
+                results[score]
+                .xs(name)
+                .groupby(["prototypes", "method"])
+                .mean()
+                .unstack()
+                .drop(columns="DistR to the end")
+            )
             means.plot(ax=ax, marker="o", logx=True, legend=False, title=name if score == SCORES[0] else None)
             ax.set_xticks(COUNTS, map(str, COUNTS))
         row[0].set_ylabel(score)
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(FOLDER / "distr.png", dpi=90)
 
 

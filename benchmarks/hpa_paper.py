@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import anndata as ad
 import numpy as np
@@ -12,13 +15,13 @@ from scipy.stats import ortho_group
 from sklearn.decomposition import PCA
 
 import hypercell as hc
-from benchmarks import peers
 from benchmarks.baselines import alignment as baselines
 from benchmarks.tables import publish
 from hypercell import geometry
 
 NEIGHBORS = (5, 15, 45)  # the paper reports the best k
-TRANSPORT_CELLS = 2000  # of each batch, for the dense transport baselines
+DIMENSIONS, SEEDS = (5, 10, 20), range(10)
+TRANSPORT_CELLS = 1000  # of each batch, for the dense transport baselines
 PAPER = pd.DataFrame.from_dict(
     {
         "breast": (0.525, 0.600, 0.741, 0.703, None, 0.2089, 0.0013),
@@ -32,12 +35,11 @@ PAPER = pd.DataFrame.from_dict(
     orient="index",
     columns=["unaligned", "translate", "HPA", "isometric", "out of sample", "MMD unaligned", "MMD HPA"],
 ).add_prefix("paper: ")
-PUBLISHED = {
+METHODS = {
     "translate": {"steps": ["translate"]},
-    "translate, scale": {"steps": ["translate", "scale"]},
-    "translate, rotate": {"steps": ["translate", "rotate"]},
     "HPA": {},
     "isometric": {"rotation": "isometric"},
+    "default": {"method": "multilevel"},
 }
 TRANSPORT = {"HOT-F": baselines.hot_f, "HOT-L": baselines.hot_l, "HOT-ME": baselines.hot_me}
 
@@ -97,14 +99,30 @@ def simulation() -> pd.DataFrame:
 
 
 def score(adata: ad.AnnData, use_rep: str) -> dict[str, float]:
-    """Give the k-NN AUC at the best k if there are labels, the MMD, and the mixing."""
-    report = hc.metrics.alignment_report(adata, "batch", before=use_rep, after=use_rep)
+    """Give the k-NN AUC at the best k if there are labels, and the MMD."""
     areas = (hc.metrics.knn_auc(adata, "label", "batch", n_neighbors=k, use_rep=use_rep) for k in NEIGHBORS)
     return {
         "auc": max(areas) if "label" in adata.obs else np.nan,
         "mmd": hc.metrics.mmd(adata, "batch", use_rep=use_rep),
-        "mixing": report["mixing_after"].mean(),
     }
+
+
+def embed_apart(task: ad.AnnData, n_comps: int, seed: int) -> ad.AnnData:
+    """Embed each batch on its own, by the ranking loss."""
+    hc.tl.hyperbolic_embed(apart := task.copy(), n_comps, method="neighbors", per_batch="batch", use_rep="X", rng=seed)
+    return apart
+
+
+def best_dimension(task: ad.AnnData) -> int:
+    """Choose the dimension that classifies best within the batches, as the paper does."""
+
+    def within(n_comps: int) -> float:
+        cells = adopted((apart := embed_apart(task, n_comps, 0)).obsm["X_lorentz"], apart.obs)
+        return np.mean(
+            [hc.metrics.knn_auc(cells[rows], "label") for rows in task.obs.groupby("batch").indices.values()]
+        )
+
+    return max(DIMENSIONS, key=within) if "label" in task.obs else DIMENSIONS[-1]
 
 
 def transported(adata: ad.AnnData, move: Callable) -> ad.AnnData:
@@ -122,30 +140,36 @@ def out_of_sample(adata: ad.AnnData, method: str) -> dict[str, float]:
     return score(adata[~seen], "X_lorentz_hpa")
 
 
-def experiments(task: ad.AnnData) -> pd.DataFrame:
-    """Run every method on one task: the paper's on batches embedded apart, the others on the shared features."""
-    apart = task.copy()
-    hc.tl.hyperbolic_embed(apart, method="neighbors", per_batch="batch", use_rep="X")
+def experiments(task: ad.AnnData, n_comps: int, seed: int) -> pd.DataFrame:
+    """Run every method on one embedding. The slow transport baselines run for the first seed only."""
+    hc.settings.progress, hc.settings.n_jobs = False, 1
+    warnings.simplefilter("ignore")
+    apart = embed_apart(task, n_comps, seed)
     found = {"unaligned": score(adopted(apart.obsm["X_lorentz"], apart.obs), "X_lorentz")}
-    for name, options in PUBLISHED.items():
-        hc.tl.hpa_align(apart, "batch", method="published", **options)
+    for name, options in METHODS.items():
+        hc.tl.hpa_align(apart, "batch", **{"method": "published"} | options)
         found[name] = score(apart, "X_lorentz_hpa")
-    found["out of sample"] = out_of_sample(apart, "published")
-    found |= {name: score(transported(apart, move), "X_lorentz") for name, move in TRANSPORT.items()}
+    found |= {"HPA, out of sample": out_of_sample(apart, "published")}
+    found |= {"default, out of sample": out_of_sample(apart, "multilevel")}
+    found |= {name: score(transported(apart, move), "X_lorentz") for name, move in TRANSPORT.items() if not seed}
+    return pd.DataFrame(found)
 
-    hc.tl.hyperbolic_embed(task, use_rep="X")
-    hc.tl.hpa_align(task, "batch")
-    task.obsm["X_harmony"] = peers.harmony(task)
-    found |= {
-        name: score(task, key)
-        for name, key in [("uncorrected", "X"), ("Harmony", "X_harmony"), ("default", "X_lorentz_hpa")]
-    }
-    return pd.DataFrame(found | {"default, out of sample": out_of_sample(task, "multilevel")})
+
+def summary(runs: pd.DataFrame, digits: int) -> pd.DataFrame:
+    """Give each task's median and range over the seeds."""
+
+    def spell(values: pd.Series) -> str | None:
+        low, middle, high = (f"{value:.{digits}f}" for value in values.quantile([0, 0.5, 1]))
+        return None if not values.count() else middle if values.count() == 1 else f"{middle} ({low} to {high})"
+
+    return runs.groupby("task", sort=False).agg(spell).dropna(how="all").join(PAPER)
 
 
 def _bulk(cohorts: dict[str, ad.AnnData]) -> ad.AnnData:
     merged = hc.pp.merge_cohorts(cohorts, n_top_genes=200)
-    return ad.AnnData(PCA(30, random_state=0).fit_transform(merged.X), merged.obs.rename(columns={"subtype": "label"}))
+    return ad.AnnData(
+        PCA(30, random_state=0).fit_transform(merged.X), merged.obs.rename(columns={"er_status": "label"})
+    )
 
 
 def tasks(lung: str | None, digits: str | None) -> dict[str, ad.AnnData]:
@@ -173,16 +197,21 @@ def main() -> None:
     parser.add_argument("--digits", help="an h5ad file of MNIST and USPS components, with obs 'batch' and 'label'")
     hc.settings.progress = False
     publish("hpa_simulation", simulation(), digits=2)
-    results = pd.concat({name: experiments(task) for name, task in tasks(**vars(parser.parse_args())).items()})
-    auc, mmd, mixing = (results.xs(name, level=1).rename_axis("task") for name in ("auc", "mmd", "mixing"))
-    auc, mmd = auc.dropna(how="all").join(PAPER), mmd.join(PAPER)
-    compared = ["unaligned", "HPA", *TRANSPORT, "uncorrected", "Harmony", "default"]
-    publish("hpa_auc", auc[["paper: unaligned", "paper: HPA", *compared]])
-    publish("hpa_mmd", mmd[["paper: MMD unaligned", "paper: MMD HPA", *compared]], digits=4)
-    publish("hpa_mixing", mixing[compared], digits=2)
-    publish("hpa_ablation", auc[["paper: translate", "translate", "translate, scale", "translate, rotate", "HPA"]])
-    publish("hpa_rotation", auc[["paper: HPA", "paper: isometric", "HPA", "isometric"]])
-    publish("hpa_out_of_sample", auc[["paper: out of sample", "out of sample", "default, out of sample"]])
+    data = tasks(**vars(parser.parse_args()))
+    dimensions = {name: best_dimension(task) for name, task in data.items()}
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        runs = {
+            (name, seed): pool.submit(experiments, data[name], dimensions[name], seed)
+            for name in data
+            for seed in SEEDS
+        }
+        results = pd.concat({case: run.result() for case, run in runs.items()}, names=["task", "seed", "score"])
+    auc, mmd = (summary(results.xs(name, level="score"), digits) for name, digits in (("auc", 2), ("mmd", 4)))
+    auc["dimensions"] = auc.index.map(dimensions)
+    publish("hpa_auc", auc[["dimensions", "paper: unaligned", "paper: HPA", "unaligned", "HPA", "default"]])
+    publish("hpa_mmd", mmd[["paper: MMD unaligned", "paper: MMD HPA", "unaligned", "HPA", "default"]], digits=4)
+    publish("hpa_steps", auc[["paper: translate", "translate", "paper: isometric", "isometric", *TRANSPORT]])
+    publish("hpa_out_of_sample", auc[["paper: out of sample", "HPA, out of sample", "default, out of sample"]])
 
 
 if __name__ == "__main__":

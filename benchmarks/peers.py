@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from types import ModuleType
+
 import numpy as np
 from anndata import AnnData
 
@@ -21,11 +23,41 @@ def umap(adata: AnnData) -> np.ndarray:
     return UMAP(min_dist=0.5).fit_transform(adata.X)
 
 
-def kmeans(adata: AnnData) -> np.ndarray:
-    """Make one cluster for 75 cells."""
-    from sklearn.cluster import KMeans
+def tsne(adata: AnnData) -> np.ndarray:
+    """Map `.X` with openTSNE."""
+    from openTSNE import TSNE
 
-    return KMeans(adata.n_obs // 75, random_state=0).fit_predict(adata.X)
+    return np.asarray(TSNE(n_jobs=-1, random_state=0).fit(adata.X))
+
+
+def kmeans(adata: AnnData, count: int | None = None) -> np.ndarray:
+    """Cluster with faiss, by default with one cluster for 75 cells."""
+    import faiss
+
+    fitted = faiss.Kmeans(adata.n_vars, count or adata.n_obs // 75, min_points_per_centroid=1)
+    fitted.train(x := np.ascontiguousarray(adata.X, np.float32))
+    return fitted.assign(x)[1]
+
+
+def dpt(adata: AnnData, root: str) -> np.ndarray:
+    """Order cells by scanpy's diffusion pseudotime."""
+    import scanpy as sc
+
+    adata = AnnData(adata.X, uns={"iroot": adata.obs_names.get_loc(root)})
+    sc.pp.neighbors(adata, use_rep="X")
+    sc.tl.diffmap(adata)
+    sc.tl.dpt(adata)
+    return adata.obs["dpt_pseudotime"].to_numpy()
+
+
+def palantir(adata: AnnData, root: str) -> np.ndarray:
+    """Order cells by Palantir."""
+    import palantir
+
+    adata = AnnData(obs=adata.obs[[]], obsm={"X_pca": adata.X})
+    palantir.utils.run_diffusion_maps(adata)
+    palantir.utils.determine_multiscale_space(adata)
+    return palantir.core.run_palantir(adata, root, use_early_cell_as_start=True, n_jobs=1).pseudotime.to_numpy()
 
 
 def pca(adata: AnnData) -> np.ndarray:
@@ -49,8 +81,13 @@ def aggregate(adata: AnnData) -> AnnData:
     return sc.get.aggregate(adata, "prototype", "sum", layer="counts")
 
 
-def scatter(adata: AnnData) -> object:
-    """Draw the map with scanpy."""
+def plots() -> ModuleType:
+    """Find scanpy's matplotlib plots, which 1.13 moved."""
     import scanpy as sc
 
-    return getattr(sc.pl, "legacy", sc.pl).embedding(adata, "poincare", color="branch", return_fig=True)
+    return getattr(sc.pl, "legacy", sc.pl)
+
+
+def scatter(adata: AnnData) -> object:
+    """Draw the map with scanpy."""
+    return plots().embedding(adata, "poincare", color="branch", return_fig=True)

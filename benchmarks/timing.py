@@ -32,7 +32,7 @@ def _neighbors_forgotten(step: Step) -> Step:
     """Make a step pay for its own neighbour search, which it would otherwise share with the one before."""
 
     def run(adata: AnnData) -> object:
-        hc.pp.neighbors(hc.datasets.tree(20))
+        hc.tl.distr_reduction(hc.datasets.tree(20), 1)
         return step(adata)
 
     return run
@@ -42,16 +42,18 @@ STEPS: dict[str, tuple[Step, Step | None]] = {
     "tl.hyperbolic_embed": (hc.tl.hyperbolic_embed, peers.pca),
     "tl.hyperbolic_embed, 10 dimensions": (lambda a: hc.tl.hyperbolic_embed(a, 10, key_added="X_few"), None),
     "tl.hpa_align": (lambda a: hc.tl.hpa_align(a, "batch"), peers.harmony),
-    "tl.poincare_map": (hc.tl.poincare_map, peers.umap),
+    "tl.poincare_map": (hc.tl.poincare_map, None),
     "tl.distr_reduction": (_neighbors_forgotten(hc.tl.distr_reduction), peers.kmeans),
     "tl.project": (lambda a: hc.tl.project(_query(a), a, labels="branch"), None),
     "tl.recenter": (lambda a: hc.tl.recenter(a, ("branch", "stem")), None),
+    "tl.lineage": (lambda a: hc.tl.lineage(a, ("branch", "stem")), None),
     "tl.pseudotime": (hc.tl.pseudotime, None),
     "pp.neighbors": (hc.pp.neighbors, peers.pynndescent),
     "pp.arcsinh": (lambda a: hc.pp.arcsinh(AnnData(a.layers["counts"])), None),
     "pp.merge_cohorts": (lambda a: hc.pp.merge_cohorts([a[::2], a[1::2]], batch_key="cohort"), None),
     "pp.to_lorentz": (lambda a: hc.pp.to_lorentz(a, key_added="X_adopted"), None),
     "get.metacells": (lambda a: hc.get.metacells(a, layer="counts"), peers.aggregate),
+    "get.trends": (hc.get.trends, None),
     "get.corrected": (hc.get.corrected, None),
     "metrics.alignment_report": (lambda a: hc.metrics.alignment_report(a, label_key="branch"), None),
     "metrics.prototype_report": (lambda a: hc.metrics.prototype_report(a, "branch"), None),
@@ -59,6 +61,8 @@ STEPS: dict[str, tuple[Step, Step | None]] = {
     "metrics.knn_auc": (lambda a: hc.metrics.knn_auc(a, "branch", "batch"), None),
     "metrics.discrepancy": (lambda a: hc.metrics.discrepancy(a.obsm["X_lorentz"], a.obsm["X_lorentz_hpa"]), None),
     "pl.poincare": (lambda a: hc.pl.poincare(a, "branch", return_fig=True), peers.scatter),
+    "pl.trends": (lambda a: hc.pl.trends(a, ["gene 1", "gene 2"], return_fig=True), None),
+    "pl.interactive": (lambda a: hc.pl.interactive(a, "branch"), None),
     "pl.prototypes": (lambda a: hc.pl.prototypes(a, "branch", return_fig=True), None),
     "pl.alignment": (lambda a: hc.pl.alignment(a, label_key="branch", return_fig=True), None),
     "datasets.tree": (lambda a: hc.datasets.tree(a.n_obs), None),
@@ -102,7 +106,7 @@ def column(runner: str, sizes: list[int]) -> dict[tuple[int, str], dict[str, str
 def main() -> None:
     """Run each column in a process of its own, one after another."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, nargs="+", default=[1000, 30_000, 300_000])
+    parser.add_argument("--cells", type=int, nargs="+", default=[1000, 100_000])
     parser.add_argument("--runners", nargs="+", default=["numpy", "torch", "peer"])
     options, found = parser.parse_args(), {}
     for runner in options.runners:

@@ -47,3 +47,11 @@ def test_graph_algebra_matches_scipy(backend):
     graph = on_device(Graph.from_scipy(matrix))
     assert_allclose(to_host(graph @ to_device(x)), matrix @ x, atol=1e-12)
     assert_allclose(graph.symmetrized().to_scipy().toarray(), (matrix + matrix.T).toarray() / 2)
+
+
+def test_copies_of_a_cell_choose_different_neighbours_among_themselves(backend):
+    x = np.random.default_rng(0).normal(size=(3000, 5))
+    x[:1500] = 3
+    near = to_host(find_neighbors(Cloud(to_device(x), False), 10).indices)[:1500]
+    assert near.max() < 1500
+    assert np.bincount(near.ravel()).max() < 50

@@ -107,6 +107,14 @@ def argsort(x: Array) -> Array:
     return namespace(x).argsort(x, stable=True)
 
 
+def inverse(order: Array) -> Array:
+    """Give each row's place in a permutation."""
+    xp = namespace(order)
+    places = xp.empty_like(order)
+    places[order] = xp.arange(len(order), dtype=order.dtype, device=order.device)
+    return places
+
+
 def smallest(x: Array, k: int) -> Array:
     """Find the columns of each row's `k` least entries, least first."""
     if not is_numpy(x):

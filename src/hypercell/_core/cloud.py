@@ -22,6 +22,7 @@ class Cloud:
     hyperbolic: bool
     digest: str | None = None  # of the contents, if known: equal digests share a neighbour search
     handicaps: Array | None = None  # factors on the squared distances to each row, in a search for neighbours
+    is_flat: bool = False  # the points are what `flat` gave
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -49,6 +50,8 @@ class Cloud:
 
     def flat(self) -> Array:
         """Return centred float32 coordinates, in the tangent space at the centroid if hyperbolic."""
+        if self.is_flat:
+            return self.points
         xp, x = namespace(self.points), self.points
         mean = xp.mean(x, axis=0, dtype=xp.float64)
         center = normalize(mean) if self.hyperbolic else mean
@@ -68,7 +71,7 @@ class Cloud:
     def centers(self, group: Array, n_groups: int) -> Cloud:
         """Find each group's mean, or its centroid on the hyperboloid."""
         xp = namespace(self.points)
-        means = group_centers(xp.astype(self.points, xp.float64, copy=False), group, n_groups)[0]
+        means = xp.astype(group_centers(self.points, group, n_groups)[0], xp.float64, copy=False)
         return Cloud(normalize(means) if self.hyperbolic else means, self.hyperbolic)
 
     def distance(self, a: Array, b: Array) -> Array:

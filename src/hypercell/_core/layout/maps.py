@@ -8,12 +8,21 @@ import numpy as np
 from scipy.stats import rankdata
 
 from hypercell import geometry
-from hypercell._backend import Array, argsort, like, map_blocks, namespace
+from hypercell._backend import Array, inverse, like, map_blocks, namespace
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.paths import path_lengths
 from hypercell._core.lineage import Course, Tree
-from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, entropic_weights, find_neighbors, search
+from hypercell._core.neighbors import (
+    Cloud,
+    Graph,
+    Neighbors,
+    entropic_graph,
+    entropic_weights,
+    find_neighbors,
+    ordered_neighbors,
+    search,
+)
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
 N_NEIGHBORS = 30
@@ -136,8 +145,9 @@ def draw_map(
         start, tethers = start[rows], Tethers(None, _goals(lengths, x), like(rows, x))
     ball = optimize(like(start, x), _affinity(near), tethers, schedule, rng)
     if n > SKETCH:
-        order, near = find_neighbors(cloud, n_neighbors).in_order()
-        guides, places = search(sketch, cloud, GUIDES), argsort(order)
+        order, near = ordered_neighbors(cloud, n_neighbors)
+        graph = _affinity(near)
+        guides, places = search(sketch, cloud, GUIDES), inverse(order)
         ball = geometry.to_ball(place(guides, geometry.from_ball(ball), placing_width(SKETCH) / 2))[order]
         if lineage is None:
             late = _goals(lengths[:, :LATE_BEACONS], x), xp.astype(guides.indices[order, 0], xp.int64)
@@ -147,7 +157,7 @@ def draw_map(
         widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
         tension = schedule.tension[1], schedule.tension[1] / 2
         schedule = Schedule(REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), tension)
-        ball = optimize(ball, _affinity(near), tethers, schedule, rng)[places]
+        ball = optimize(ball, graph, tethers, schedule, rng)[places]
     return geometry.from_ball(ball)
 
 

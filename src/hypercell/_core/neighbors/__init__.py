@@ -2,7 +2,7 @@
 
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors.graph import Graph
-from hypercell._core.neighbors.search import MAX_NEIGHBORS, Neighbors, find_neighbors, search
+from hypercell._core.neighbors.search import MAX_NEIGHBORS, Neighbors, find_neighbors, ordered_neighbors, search
 from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, vote
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "entropic_weights",
     "find_neighbors",
     "fuzzy_graph",
+    "ordered_neighbors",
     "search",
     "vote",
 ]

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hypercell._backend import Array, is_numpy, map_blocks, namespace, pooling, to_host
+from hypercell._backend import Array, blocks, is_numpy, map_blocks, namespace, pooling, run_all, to_host
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,19 @@ class Graph:
         indptr = torch.searchsorted(keys, torch.arange(shape[0] + 1, device=keys.device) * shape[1])
         return cls(indptr, (keys % shape[1]).int(), sums)
 
-    @classmethod
-    def stacked(cls, parts: Sequence[Graph]) -> Graph:
-        """Put the rows of several graphs one after another."""
-        xp = namespace(parts[0].indptr)
-        indptr = xp.cumulative_sum(
-            xp.concat([part.indptr[1:] - part.indptr[:-1] for part in parts]), include_initial=True
-        )
-        return cls(indptr, xp.concat([part.indices for part in parts]), xp.concat([part.weights for part in parts]))
-
     def pooled(self, group: Array, n_groups: int) -> Graph:
         """Add up the rows of each group. The columns have to be groups already."""
         if is_numpy(group):
             return Graph.from_scipy(pooling(group, n_groups, float).tocsr() @ self.to_scipy(n_groups))
         return Graph.from_edges(group[self.sources], self.indices, self.weights, (n_groups, n_groups))
+
+    @classmethod
+    def summed(cls, parts: Sequence[Graph]) -> Graph:
+        """Add up square graphs of one size."""
+        xp = namespace(parts[0].weights)
+        edges = (xp.concat([getattr(part, name) for part in parts]) for name in ("sources", "indices", "weights"))
+        rows, columns, weights = edges
+        return cls.from_edges(rows, columns, weights, (len(parts[0]), len(parts[0])))
 
     @cached_property
     def sources(self) -> Array:
@@ -85,8 +84,7 @@ class Graph:
     def symmetrized(self) -> Graph:
         """Average the graph with its transpose."""
         if is_numpy(self.weights):
-            matrix = self.to_scipy() * self.weights.dtype.type(0.5)
-            return Graph.from_scipy(matrix + matrix.T)
+            return _symmetrized(self.to_scipy())
         xp, pair = namespace(self.weights), (self.sources, self.indices)
         return Graph.from_edges(xp.concat(pair), xp.concat(pair[::-1]), self.weights.repeat(2) / 2, (len(self),) * 2)
 
@@ -103,10 +101,27 @@ class Graph:
         )
         return sums.reshape(len(self), *values.shape[1:])
 
-    def __matmul__(self, x: Array) -> Array:
-        def product(rows: Array) -> Array:
-            part = self[int(rows[0]) : int(rows[-1]) + 1]
-            return part.to_scipy(len(x)) @ x if is_numpy(x) else part.row_sums(x[part.indices] * part.weights[:, None])
+    def times(self, x: Array) -> Array:
+        """Multiply by a matrix, in one piece."""
+        return self.to_scipy(len(x)) @ x if is_numpy(x) else self.row_sums(x[self.indices] * self.weights[:, None])
 
+    def __matmul__(self, x: Array) -> Array:
         width = x.shape[1] * (1 if is_numpy(x) else len(self.indices) // len(self) + 1)
-        return map_blocks(product, namespace(x).arange(len(self), device=x.device), width=width)
+        rows = namespace(x).arange(len(self), device=x.device)
+        return map_blocks(lambda some: self[int(some[0]) : int(some[-1]) + 1].times(x), rows, width=width)
+
+
+def _symmetrized(matrix: sparse.csr_array) -> Graph:
+    """Work on a few blocks of rows at a time, and write them into room that is only touched as far as it is needed."""
+    transposed, parts = matrix.T.tocsr(), blocks(matrix.data, 8, matrix.shape[0])
+    found = Graph(
+        np.zeros(matrix.shape[0] + 1, np.int64), *(np.empty(2 * matrix.nnz, t) for t in (np.int32, matrix.dtype))
+    )
+    for first in range(0, len(parts), 16):
+        wave = parts[first : first + 16]
+        sums = run_all(lambda rows: matrix[rows].sorted_indices() + transposed[rows], wave, matrix.data)
+        for rows, part in zip(wave, sums, strict=True):
+            span = slice(start := found.indptr[rows.start], start + part.nnz)
+            found.indptr[rows.start : rows.stop + 1] = start + part.indptr
+            found.indices[span], found.weights[span] = part.indices, part.data / 2
+    return found[0 : matrix.shape[0]]

@@ -53,14 +53,17 @@ class HardPlan:
         """Each cell's affinity to the prototypes of its neighbours, in blocks of cells."""
         graph, m = cast(Sparse, self.problem.affinity).graph, self.problem.n_prototypes
 
+        assignment = namespace(graph.weights).astype(self.assignment, graph.indices.dtype)
+
         def link(rows: slice) -> tuple[slice, Graph]:
             part, xp = graph[rows], namespace(graph.weights)
             own = xp.arange(
                 len(part), dtype=xp.int32, device=part.indices.device
-            )  # an empty link, so staying is an option
-            columns = xp.concat([self.assignment[part.indices], self.assignment[rows]])
-            weights = xp.astype(xp.concat([part.weights, xp.zeros_like(own, dtype=part.weights.dtype)]), xp.float64)
-            return rows, Graph.from_edges(xp.concat([part.sources, own]), columns, weights, (len(part), m))
+            )  # empty links, so staying is an option
+            columns = xp.concat([take(assignment, part.indices), assignment[rows]])
+            weights = xp.concat([part.weights, xp.zeros_like(own, dtype=part.weights.dtype)])
+            found = Graph.from_edges(xp.concat([part.sources, own]), columns, weights, (len(part), m))
+            return rows, Graph(found.indptr, xp.asarray(found.indices, copy=True), xp.astype(found.weights, xp.float64))
 
         return run_all(link, blocks(self.assignment, 16), self.assignment)
 
@@ -72,7 +75,7 @@ class HardPlan:
         if isinstance(problem.affinity, LowRank):
             pooled = problem.affinity.pooled(self.assignment, m)
             return Objective(problem.model, pooled @ pooled.T, masses, None)
-        coarse = Graph.stacked([part for _, part in self._links]).pooled(self.assignment, m)
+        coarse = Graph.summed(run_all(lambda link: link[1].pooled(self.assignment[link[0]], m), self._links, masses))
         coarse = replace(coarse, weights=coarse.weights / xp.sum(coarse.weights))
         return Objective(problem.model, coarse, masses, problem.partners)
 

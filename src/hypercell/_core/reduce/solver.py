@@ -8,17 +8,19 @@ import numpy as np
 from scipy import sparse
 
 from hypercell import geometry
-from hypercell._backend import Array, like, progress, require_memory, segment_argmin, to_host
-from hypercell._core.neighbors import Cloud
+from hypercell._backend import Array, inverse, like, progress, require_memory, segment_argmin, take, to_host
+from hypercell._core.layout import N_NEIGHBORS
+from hypercell._core.neighbors import Cloud, ordered_neighbors
 from hypercell._core.reduce.affinities import SPECTRAL, Sparse, make_affinity
 from hypercell._core.reduce.model import Model, plane_width
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds
-from hypercell._core.reduce.start import shared_neighbors, start_assignment, start_on_support, start_positions
+from hypercell._core.reduce.start import start_assignment, start_on_support, start_positions
 from hypercell.geometry.lorentz import normalize
 
 TOLERANCE = 0.004  # the descent stops when a round lowers the objective by less than this share of it
 MAX_ROUNDS = 100
+SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
 FIRST_STEPS, STEPS = 40, 10  # on the positions, before the first round and after each
 EXACT_PROTOTYPES, PARTNERS = 2500, 1000  # past the first number, sums over pairs use a sample of the second
 
@@ -72,22 +74,25 @@ def reduce(
     spectral = given is None and affinity in SPECTRAL
     local = not spectral and support is None and not soft and model.kernel != "inner_product"
     if soft:
-        require_memory(6 * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
+        require_memory(SOFT_COPIES * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
     if not local:
         require_memory(6 * 8 * m**2, f"This model with {m} prototypes", "Ask for fewer, or keep the default model.")
     if given is None:
-        order, near = shared_neighbors(cloud).in_order()
-        cloud, order = cloud[order], to_host(order)
-        similar = make_affinity(affinity, cloud, near)
+        order, near = ordered_neighbors(cloud, min(N_NEIGHBORS, n - 1))  # as many as the map, to share its search
+        cloud, order = (
+            Cloud(take(cloud.flat(), order), hyperbolic=False, is_flat=True) if local else cloud[order],
+            to_host(order),
+        )
     else:
-        order, near, similar = np.arange(n), given, Sparse.of(given, cloud.points)
-    x, group, places = cloud.points, group[order], np.argsort(order)
+        order, near = np.arange(n), given
+    x, group, places = cloud.points, group[order], inverse(order)
 
     if support is not None:
         assignment = start_on_support(cloud, geometry.to_ball(support) if model.hyperbolic else support, rng)
     else:
         assignment = start_assignment(cloud, near, group, counts, bounds, rng)
 
+    similar = make_affinity(affinity, cloud, near) if given is None else Sparse.of(given, x)
     groups = (like(group, x), like(np.repeat(np.arange(len(counts)), counts), x)) if len(counts) > 1 else None
     partners = like(rng.choice(m, PARTNERS, replace=False), x) if local and m > EXACT_PROTOTYPES else None
     start = HardPlan(Problem(similar, model, m, bounds, local, groups, partners), assignment)

@@ -40,16 +40,11 @@ def _partition(
     if isinstance(given, Neighbors):
         graph, links = smoothing_graph(given)
     elif given is None or not given.nnz:
-        graph, links = smoothing_graph(shared_neighbors(cloud))
+        graph, links = smoothing_graph(find_neighbors(cloud, min(N_NEIGHBORS, len(cloud) - 1)))
     else:
         graph = Sparse.of(given, cloud.points).graph
         links = like(_strongest(graph.to_scipy()), cloud.points)
     return start_partition(cloud.flat(), graph, links, n_prototypes, bounds, rng)
-
-
-def shared_neighbors(cloud: Cloud) -> Neighbors:
-    """Find as many neighbours as the map does, so that one search serves both."""
-    return find_neighbors(cloud, min(N_NEIGHBORS, len(cloud) - 1))
 
 
 def start_assignment(
