@@ -119,7 +119,10 @@ def best_dimension(task: ad.AnnData) -> int:
     def within(n_comps: int) -> float:
         cells = adopted((apart := embed_apart(task, n_comps, 0)).obsm["X_lorentz"], apart.obs)
         return np.mean(
-            [hc.metrics.knn_auc(cells[rows], "label") for rows in task.obs.groupby("batch").indices.values()]
+            [
+                hc.metrics.knn_auc(cells[rows], "label")
+                for rows in task.obs.groupby("batch", observed=True).indices.values()
+            ]
         )
 
     return max(DIMENSIONS, key=within) if "label" in task.obs else DIMENSIONS[-1]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import hypercell as hc
 
-FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1.h5ad"
+DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.mark.parametrize("kind", ["h5ad", "zarr"])
@@ -94,21 +94,30 @@ def test_renaming_the_batch_column_or_saving_in_float32_makes_nothing_stale(anal
     assert hc.get.metacells(analysed, layer="counts").n_obs == 8
 
 
-def test_format_1_opens_plots_and_takes_a_projection():
-    """The file was made by data/make_format_1.py. It is never remade: later versions have to read it as it is."""
-    stored = ad.read_h5ad(FORMAT_1)
-    query = ad.AnnData(stored.X.copy(), stored.obs[["batch"]], stored.var)
+@pytest.mark.parametrize("number", [1, 2])
+def test_released_formats_open_plot_and_take_a_projection(number):
+    """The files were made by the scripts beside them. They are never remade: later versions have to read them."""
+    stored = ad.read_h5ad(DATA / f"format_{number}.h5ad")
+    query = ad.AnnData(stored.X.copy(), stored.obs.filter(["batch", "half", "branch", "control"]), stored.var)
     query.obsm["adopted"] = stored.obsm["adopted"]
     hc.pp.to_lorentz(query, "adopted", key_added="adopted")
     hc.tl.project(query, stored, labels="branch")
-    for key in ("X_lorentz", "X_lorentz_hpa", "few", "published"):
+    for key in ("X_lorentz", "X_lorentz_hpa", "few", "published", *["designed"] * (number > 1)):
         assert_allclose(query.obsm[key], stored.obsm[key], atol=1e-6)
     assert np.median(hc.geometry.ball_distance(query.obsm["X_poincare"], stored.obsm["X_poincare"])) < 0.2
     assert (query.obs["prototype"].to_numpy() == stored.obs["prototype"].to_numpy()).mean() > 0.8
     assert hc.get.corrected(stored).shape == stored.shape
+    own = (stored.obs["batch"] == "batch 1").to_numpy()
+    assert_allclose(hc.get.corrected(stored, raw=True)[own], stored.layers["counts"][own], rtol=1e-4)
+    if "lineage" in stored.uns:
+        assert_allclose(query.obs["lineage_time"], stored.obs["lineage_time"], atol=1e-4)
+        assert hc.pl.trends(stored, "gene 1", show=False)
     assert hc.get.metacells(stored, layer="counts").X.sum() == stored.layers["counts"].sum()
     for basis in ("X_poincare", "ball", "few"):
         assert hc.pl.poincare(stored, "hyperbolic_pseudotime", basis=basis, edges=True, prototypes=True, show=False)
     for key in ("prototype", "grid", "soft"):
         assert hc.pl.prototypes(stored, "branch", key=key, show=False)
     assert hc.pl.alignment(stored, show=False)
+    hc.tl.hpa_align(stored, "batch")
+    with refused(stored, "'prototype' is stale"):
+        hc.get.metacells(stored, layer="counts")

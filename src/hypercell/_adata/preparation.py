@@ -62,26 +62,21 @@ def _matched(query: AnnData, reference: AnnData, slot: str, used: np.ndarray, lo
     own, wanted = find_scaling(query, table), find_scaling(reference, theirs)
     if own is None and wanted is not None and is_centered(table.glimpse()) and (wanted.mean >= 0).all():
         raise ValueError("The query was scaled, and does not store by what. Pass its logged values.")
-    unscaled = Scaling(np.zeros(len(used)), np.ones(len(used)))
-    own, wanted = own[places] if own else unscaled, wanted[used] if wanted else unscaled
-    factor, mean = np.where(np.isfinite(own.std), own.std, 0) / wanted.std, typical.mean(0)
-    offset = (own.mean - wanted.mean) / wanted.std
+    own, wanted, mean = own and own[places], wanted and wanted[used], typical.mean(0)
+
+    def logged(rows: np.ndarray, scaling: Scaling | None) -> np.ndarray:
+        return scaling.undo(rows) if scaling else rows
 
     def convert(block: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            rows = np.where(shared, dense(block[:, places]) * factor + offset, mean)
-            rows = (
-                np.where(np.isinf(rows), rows, rows.clip(-wanted.limit, wanted.limit))
-                if wanted.limit < np.inf
-                else rows
-            )
+            rows = logged(dense(block[:, places]), own)
+            rows = np.where(shared, wanted.apply(rows) if wanted else rows, mean)
             return rows if loadings is None else rows @ loadings
 
     result = table.map(convert, len(used) if loadings is None else loadings.shape[1], in_slabs=True)
     check_finite(result, query.obs_names, f"The query's {spelled(slot)}")
-    logged = (table.glimpse()[:, places] * np.where(np.isfinite(own.std), own.std, 0) + own.mean)[:, shared]
-    usual = (typical * np.where(np.isfinite(wanted.std), wanted.std, 0) + wanted.mean)[:, shared]
-    _check_alike(logged, usual)
+    usual = logged(typical, wanted).round(4) if wanted else typical
+    _check_alike(logged(table.glimpse()[:, places], own)[:, shared], usual[:, shared])
     if not shared.all():
         warnings.warn(
             f"The query lacks {(~shared).sum()} of {len(variables)} variables, which take the reference's mean: "

@@ -20,8 +20,8 @@ JUDGED_CELLS = 30  # fewer do not show whether genes have a deviation of 1
 
 
 def is_centered(x: np.ndarray) -> bool:
-    """Tell whether many values are negative."""
-    return bool((x < 0).mean() > CENTERED)
+    """Tell whether many values are negative, by more than rounding."""
+    return bool((x < -0.02 * np.abs(x).mean()).mean() > CENTERED)
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,15 @@ class Scaling:
 
     def __getitem__(self, genes: np.ndarray) -> Scaling:
         return Scaling(self.mean[genes], self.std[genes], self.limit)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """Scale rows. Infinities are not clipped, so that they are still refused."""
+        scaled = (x - self.mean) / self.std
+        return np.where(np.isinf(x), x, scaled.clip(-self.limit, self.limit)) if self.limit < np.inf else scaled
+
+    def undo(self, x: np.ndarray) -> np.ndarray:
+        """Give scaled rows their values back. A gene that was constant has an infinite `std`."""
+        return x * np.where(np.isfinite(self.std), self.std, 0) + self.mean
 
 
 def _from_raw(adata: AnnData, table: Table, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

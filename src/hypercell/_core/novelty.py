@@ -19,8 +19,8 @@ SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a nei
 NEIGHBORS = 15
 NOVEL = 0.5  # the score above which a cell gets no label
 # An offset is a squared length over the reference's scatter. Noise alone gives about 0.1. It scores NOVEL at the first
-# value or, if the query as a whole fits worse than noise explains, at the second times that excess more.
-NOISE, LEAST_OFFSET, SPREAD = 0.1, 0.35, 10.0
+# value, plus the second times any excess over noise that even the query's best quarter has.
+NOISE, LEAST_OFFSET, SPREAD = 0.1, 0.37, 10.0
 MAX_EXCESS = 0.15  # no alignment of the same types left more, so a query that is all new is still seen to be
 
 
@@ -61,7 +61,7 @@ class Novelty:
         common, single = offsets[peers].mean(1), np.vecdot(offsets, offsets)[peers].mean(1)
         chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * single  # what averaging over too few cells adds
         sizes = ((np.vecdot(common, common) - chance) / scatter[peers].mean(1))[peers].mean(1)
-        limit = LEAST_OFFSET + SPREAD * np.clip(np.median(sizes) - NOISE, 0, MAX_EXCESS)
+        limit = LEAST_OFFSET + SPREAD * np.clip(np.quantile(sizes, 0.25) - NOISE, 0, MAX_EXCESS)
         odds = (np.clip(sizes / limit, 0, 1e5)) ** 3
         return cls(sample, odds / (1 + odds))
 

@@ -31,7 +31,7 @@ def spread_labels(ax: Axes, labels: list[Text]) -> None:
             "force_pull": (0.002, 0.002),
             "expand": (1.05, 1.15),
         }
-        adjust_text(labels, ax=ax, avoid_self=False, iter_lim=500, min_arrow_len=6, arrowprops=line, **forces)
+        adjust_text(labels, ax=ax, iter_lim=500, min_arrow_len=6, arrowprops=line, **forces)
         np.random.set_state(state)  # noqa: NPY002
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hypercell import geometry
 from hypercell._adata.columns import read_classes, read_palette, read_prototypes
-from hypercell._adata.design import read_design
+from hypercell._adata.design import read_design, warn_of_doubts
 from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Foreign
@@ -40,7 +40,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 SPACES = [STEPS[ALIGNMENT], ADOPTED, STEPS[EMBEDDING]]  # cells are compared in the first there is
-CALIBRATION_CELLS, CALIBRATION_POOL, PRIOR_CELLS = 3000, 30_000, 5.0
+CALIBRATION_CELLS, CALIBRATION_POOL = 3000, 30_000  # left out in turn, and voting on them
+PRIOR_CELLS = 5.0  # imaginary ones at each of 20 shares
 
 
 def _results(reference: AnnData) -> dict[str, Record]:
@@ -177,6 +178,9 @@ def project(
     obs: dict[str, Any] = {NOVELTY: replay.novelty}
     for name, theirs in wanted.items():
         obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, theirs)
+
+    for model in replay.fitted[:1]:
+        warn_of_doubts(model, stacklevel=3)
 
     obsm: dict[str, Any] = {}
     for key, record in replay.records.items():

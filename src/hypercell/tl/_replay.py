@@ -10,7 +10,7 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._adata.columns import read_labels, read_mask
-from hypercell._adata.design import read_design, warn_of_doubts
+from hypercell._adata.design import read_design
 from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Design, Extension, Fields, Foreign, Spectral
@@ -41,6 +41,7 @@ class Replay:
     seed: int
     results: dict[str, Extension] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
+    fitted: list[Fields] = field(default_factory=list)  # every alignment of the query
 
     def __post_init__(self) -> None:
         self.theirs, self.table = cache(self._theirs), cache(self._table)
@@ -61,33 +62,30 @@ class Replay:
     def _aligned(self, slot: str) -> Table:
         """Give that counterpart without its batch effect, even if the reference had no alignment to learn it from."""
         table, theirs = self.table(slot), self.theirs(slot)
-        if theirs.record and (
-            theirs.record.step in (STEPS[ALIGNMENT], STEPS[MAP]) or "per_batch" in theirs.record.params
-        ):
-            return table
-        designs, n_dims = self.designs({}), theirs.table.shape[1] - theirs.hyperbolic
-        cells, anchor, (center, unit) = table, theirs.table, (0.0, 1.0)
-        if not theirs.hyperbolic:
-            center, unit = (some := anchor.glimpse()).mean(0), np.sqrt(some.var(0).sum()) / FLAT_RADIUS
-            cells, anchor = (
-                t.map(lambda x: geometry.from_space((dense(x) - center) / unit), n_dims + 1) for t in (cells, anchor)
+        if (record := theirs.record) is None:
+            center, unit = (some := theirs.table.glimpse()).mean(0), np.sqrt(some.var(0).sum()) / FLAT_RADIUS
+
+            def lifted(cells: Table) -> Table:
+                return cells.map(lambda x: geometry.from_space((dense(x) - center) / unit), len(center) + 1)
+
+            return self._align(lifted(table), lifted(theirs.table))[1].map(
+                lambda x: x[:, 1:] * unit + center, len(center)
             )
-        found = Fields.none(n_dims).admit(cells, anchor, anchor, *designs, self.seed)
-        assert isinstance(found.model, Fields)
-        assert found.points is not None
-        warn_of_doubts(found.model, stacklevel=1)
-        if not theirs.hyperbolic:
-            return found.points.map(lambda x: x[:, 1:] * unit + center, n_dims)
+        if record.step in (STEPS[ALIGNMENT], STEPS[MAP]) or "per_batch" in record.params:
+            return table
+        model, aligned = self._align(table, theirs.table)
         if slot == slot_of(EMBEDDING) and ALIGNMENT not in self.reference.obsm:
-            params = {
-                "method": "multilevel",
-                "batch_key": as_stored(self.batch_key),
-                "rng": self.seed,
-                "projected": True,
-            }
-            self.results[ALIGNMENT] = found
-            self.records[ALIGNMENT] = replace(theirs, table=table).recorded(STEPS[ALIGNMENT], params, found.model)
-        return found.points
+            params = {"method": "multilevel", "batch_key": as_stored(self.batch_key), "projected": True}
+            self.results[ALIGNMENT] = Extension(model, aligned)
+            self.records[ALIGNMENT] = replace(theirs, table=table).recorded(STEPS[ALIGNMENT], params, model)
+        return aligned
+
+    def _align(self, cells: Table, anchor: Table) -> tuple[Fields, Table]:
+        ours, theirs = self.designs({})
+        self.fitted.append(
+            model := Fields.none(cells.shape[1] - 1).admit(cells, anchor, anchor, ours, theirs, self.seed)
+        )
+        return model, model.apply(cells, ours.batches)
 
     def _guides(self, slot: str) -> Guides:
         """Find each new cell's guides in one of the reference's matrices."""
@@ -116,10 +114,10 @@ class Replay:
         ours = read_design(self.query, self.query_batches(params), keep, self.fit_on)
         named = self.fit_on[0] if is_group(self.fit_on) else self.fit_on
         controls = self.fit_on if isinstance(named, str) and both_have([named]) else None
-        theirs = read_design(
-            self.reference, keys if keys and set(keys) <= set(self.reference.obs) else None, keep, controls
-        )
-        if self.fit_on is None and params.get("controlled"):
+        has_batches = keys and set(keys) <= set(self.reference.obs.columns)
+        theirs = read_design(self.reference, keys if has_batches else None, keep, controls)
+        controlled = params.get("controlled", params.get("n_fitted", np.inf) < self.reference.n_obs)  # as of format 1
+        if self.fit_on is None and controlled:
             column, group = as_list(params.get("fit_on")) or ("", "")
             has_some = column in self.query.obs.columns and group in read_labels(self.query, column).names
             mask = read_mask(self.query, (column, group), "fit_on") if has_some else np.zeros(self.query.n_obs, bool)
@@ -139,7 +137,7 @@ class Replay:
         params = record.params | {"projected": True, "reference_run": record.run}
         if isinstance(found.model, Fields):
             params |= {"batch_key": as_stored(self.query_batches(record.params))}
-            warn_of_doubts(found.model, stacklevel=1)
+            self.fitted.append(found.model)
         assert record.origin is not None
         source, origin = self.records.get(record.origin.slot.removeprefix("obsm/")), None
         if source:  # a record names its source only if the query gets that very matrix too

@@ -120,10 +120,12 @@ class Fields(Model):
         return found
 
     def extend(self, new: Newcomers) -> Extension:
-        return self.admit(new.cells(), new.source(), new.points(), *new.designs(), new.seed)
+        cells, (ours, theirs) = new.cells(), new.designs()
+        model = self.admit(cells, new.source(), new.points(), ours, theirs, new.seed)
+        return Extension(model, model.apply(cells, ours.batches))
 
-    def admit(self, cells: Table, before: Table, after: Table, ours: Design, theirs: Design, seed: int) -> Extension:
-        """Align new cells to a reference's, which this model moved from `before` to `after`.
+    def admit(self, cells: Table, before: Table, after: Table, ours: Design, theirs: Design, seed: int) -> Fields:
+        """Find the maps that align new cells to a reference's, which this model moved from `before` to `after`.
 
         A batch takes a stored map if it has that batch's name and lies among its cells. The others are fitted.
         """
@@ -158,5 +160,4 @@ class Fields(Model):
                 seed=seed,
             )
             maps, places[fresh] = align.Alignment.join([maps, fitted]), len(self.batches) + 1 + np.arange(len(fresh))
-        model = Fields(maps[places], names)
-        return Extension(model, model.apply(cells, ours.batches))
+        return Fields(maps[places], names)

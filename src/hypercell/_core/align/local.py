@@ -13,13 +13,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from hypercell._backend import run_all, smallest, softmax, take
 from hypercell._core.align.batch import Batch, coverage
 from hypercell._core.clusters import Clusters, squared_distances
+
+Purpose = Literal["mix", "query", "controls"]
 
 CLUSTERED_CELLS, CLUSTER_CELLS = 4000, 16
 SOFTNESS = 0.04  # of memberships, in units of the variance within a cluster: a Gaussian's, in 50 dimensions
@@ -63,7 +65,8 @@ class Field:
         edges = (self.features[: len(partners)] - self.features[partners]).astype(float)
         prior = np.full(edges.shape[1], PRIOR_CELLS + n / 1000)
         prior[len(self.offsets) : -1] = (LINEAR_PRIOR + n / 300) / n_dims
-        self.growth = self.drift = 0.0
+        self.growth = self.drift = 0.0  # the uniform dilation, and what is taken off it for all batches' sake
+        self.overlap = np.ones(2)  # as `_Comparison.overlap` last found it
         self.dilation = np.eye(len(prior), n_dims, -len(self.offsets))
         self.prior, self.strain, self.stiffness = np.diag(prior), edges.T @ edges * (n / len(edges)), STIFFNESS
 
@@ -200,24 +203,23 @@ class _Comparison:
         return coverage(rivals / rivals.sum(), shares), coverage(shares, rivals / rivals.sum())
 
 
-def fit_local(
-    batches: Sequence[Batch], seed: int, *, first_fixed: bool, general: bool, controls: bool
-) -> tuple[list[Field], np.ndarray]:
-    """Fit a field for each roughly aligned batch. Also return the batches' `_Comparison.overlap` at the end."""
+def fit_local(batches: Sequence[Batch], purpose: Purpose, seed: int, *, first_fixed: bool) -> list[Field]:
+    """Fit a field for each roughly aligned batch."""
     fields = run_all(lambda batch: Field(batch.cells, seed), batches, batches[0].cells)
     strata = np.unique(np.concatenate([batch.strata for batch in batches]))
     members = [{b: rows for b, batch in enumerate(batches) if (rows := batch.strata == s).any()} for s in strata]
     members = [
         {b: slice(None) if rows.all() else rows for b, rows in part.items()} for part in members if len(part) > 1
     ]
-    rng, overlaps = np.random.default_rng(seed), np.zeros((len(batches), 2))
+    rng, general = np.random.default_rng(seed), purpose != "mix"
 
     def compare(part: dict[int, Any], n_clusters: int) -> _Comparison:
         clouds = [fields[b].cells[rows] for b, rows in part.items()]
         return _Comparison.of(clouds, [fields[b].start[rows] for b, rows in part.items()], n_clusters, rng)
 
     def move(b: int) -> None:
-        field, overlaps[b] = fields[b], 0
+        field = fields[b]
+        field.overlap = np.zeros(2)
         weights, pushes = np.zeros_like(field.cells[:, :1]), np.zeros_like(field.cells)
         for part, compared in zip(members, comparisons, strict=True):
             if b in part:
@@ -225,17 +227,17 @@ def fit_local(
                 weights[rows], pushes[rows] = compared.wishes(
                     place, field.cells[rows], caution, alone=alone, general=general
                 )
-                overlaps[b] += len(pushes[rows]) / len(pushes) * np.array(compared.overlap(place))
+                field.overlap += len(pushes[rows]) / len(pushes) * np.array(compared.overlap(place))
         field.fit(weights, pushes)
 
     trials = ((compare(part, 24), len(part)) for part in members)
-    alike = controls and all(min(trial.overlap(b)) > ALIKE for trial, n in trials for b in range(n))
+    alike = purpose == "controls" and all(min(trial.overlap(b)) > ALIKE for trial, n in trials for b in range(n))
     caution = REPLICATES if alike else UNEVEN
     for n_clusters in caution.rounds:
         comparisons = [compare(part, n_clusters) for part in members]
-        run_all(move, range(first_fixed, len(fields)), overlaps)
+        run_all(move, range(first_fixed, len(fields)), strata)
         # Shrinking all batches would shrink their gaps too, so the mean dilation is held at zero.
         drift = 0 if first_fixed else np.average([field.growth for field in fields], weights=[len(b) for b in batches])
         for field in fields:
             field.drift += drift
-    return fields, overlaps
+    return fields

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -20,15 +19,13 @@ from scipy.sparse.csgraph import connected_components
 from hypercell import geometry
 from hypercell._backend import run_all
 from hypercell._core.align.batch import Batch, find_parents
-from hypercell._core.align.local import Field, fit_local
+from hypercell._core.align.local import Field, Purpose, fit_local
 from hypercell._core.align.model import Alignment
 from hypercell._core.align.rotation import find_rotation
 from hypercell._core.align.selection import find_hosts
 from hypercell._core.align.shift import Move, fit_shifts
 from hypercell._core.clusters import Clusters
 from hypercell._core.sampling import inliers
-
-Purpose = Literal["mix", "query", "controls"]
 
 MAX_CELLS, TOTAL_CELLS = 8000, 24_000  # of a batch and of all: more no longer change the fit
 LEADER_CELLS = 500  # batches much smaller than this seldom lead, however diverse they look
@@ -137,41 +134,21 @@ def _fit(
     batches = [Batch((v / unit).astype(np.float32), s) for v, s in zip(clouds, strata, strict=True)]
 
     moves = [Move(1.0, np.zeros(n_dims))] * n
-    for group in [
-        *sorted((level for level in levels.T if len(set(level)) < n), key=lambda g: len(set(g))),
-        np.arange(n),
-    ]:
+    columns = sorted((level for level in levels.T if len(set(level)) < n), key=lambda level: len(set(level)))
+    for group in [*columns, np.arange(n)]:
         further, units = _shift_groups([move(b) for move, b in zip(moves, batches, strict=True)], group, fixed, seed)
         moves = [move.then(step) for move, step in zip(moves, further, strict=True)]
     moves = _meet_halfway(batches, moves, fixed)
 
     free = sorted({units[b] for b in range(n) if not moves[b].held})
     pooled = [Batch.pooled([moves[b](batches[b]) for b in np.flatnonzero(units == u)], MAX_CELLS) for u in free]
-    local = {}
-    if len(free) > 1:
-        local = dict(
-            zip(
-                free,
-                zip(
-                    *fit_local(
-                        pooled,
-                        seed,
-                        first_fixed=fixed is not None,
-                        general=purpose != "mix",
-                        controls=purpose == "controls",
-                    ),
-                    strict=True,
-                ),
-                strict=True,
-            )
-        )
-
-    if fixed is not None:
-        local.pop(0, None)
+    fields = fit_local(pooled, purpose, seed, first_fixed=fixed is not None) if len(free) > 1 else []
+    local = {u: field for u, field in zip(free, fields, strict=False) if u or fixed is None}
 
     maps = []
     for b, (move, (base, turn)) in enumerate(zip(moves, charts, strict=True)):
-        field, (matched, covered) = local.get(units[b], (None, (0.0, 0.0) if move.held else (1.0, 1.0)))
+        field = local.get(units[b])
+        matched, covered = field.overlap if field else (0.0, 0.0) if move.held else (1.0, 1.0)
         rotated = rotate and b != leader
         fitted = _compose(base, center, turn, move, field, unit).with_(rotated=rotated, matched=matched)
         moved = rotated or field is not None or move.scale != 1 or move.shift.any()
