@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+import zarr
 from helpers import analyse, is_lorentz, make
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -53,7 +54,9 @@ def test_lazy_blocks_run_on_the_backend_that_was_chosen(backend, cells, analysed
 def test_a_store_three_times_the_workers_memory_goes_through(cluster, tmp_path):
     block, n_blocks = hc.datasets.tree(1000, n_genes=1000), 450
     rows = da.from_array(block.X.astype(float), -1)
-    da.concatenate([rows + i * 1e-3 for i in range(n_blocks)]).to_zarr(tmp_path / "x.zarr")
+    x = da.concatenate([rows + i * 1e-3 for i in range(n_blocks)])
+    store = zarr.create_array(tmp_path / "x.zarr", shape=x.shape, chunks=x.chunksize, dtype=x.dtype, compressors=None)
+    da.store(x, store, lock=False)
     atlas = make(da.from_zarr(tmp_path / "x.zarr"), batch=np.tile(block.obs["batch"].to_numpy(), n_blocks))
     atlas.var_names = block.var_names
     assert atlas.X.nbytes >= 3 * 2 * WORKER_BYTES

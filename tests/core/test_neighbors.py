@@ -7,7 +7,7 @@ from scipy.stats import entropy
 
 from hypercell import geometry
 from hypercell._backend import on_device, to_device, to_host
-from hypercell._core.neighbors import Cloud, Graph, entropic_weights, find_neighbors, search
+from hypercell._core.neighbors import Cloud, Graph, entropic_weights, find_neighbors, ordered_neighbors, search
 
 
 @pytest.mark.parametrize("hyperbolic", [False, True])
@@ -33,8 +33,9 @@ def test_a_querys_neighbours_do_not_depend_on_other_queries():
 
 def test_the_same_input_reuses_its_search():
     x = blobs([100])[0]
-    assert find_neighbors(Cloud(x, False, "a"), 5) is find_neighbors(Cloud(x.copy(), False, "a"), 5)
-    assert find_neighbors(Cloud(x, False, "a"), 5) is not find_neighbors(Cloud(x, False, "b"), 5)
+    first = ordered_neighbors(Cloud(x, False, "digest"), 5)[1].indices
+    assert ordered_neighbors(Cloud(x.copy(), False, "digest"), 5)[1].indices is first
+    assert ordered_neighbors(Cloud(x, False, "other"), 5)[1].indices is not first
 
 
 def test_entropic_weights_have_the_perplexity(backend):

@@ -39,7 +39,9 @@ def test_the_alignment_report_matches_brute_force(backend, analysed):
     report = hc.metrics.alignment_report(analysed, label_key="branch")
     before, after, obs = analysed.obsm["X_lorentz"], analysed.obsm["X_lorentz_hpa"], analysed.obs
     own, means = (obs["batch"] == "batch 2").to_numpy(), report.mul(report["n_cells"] / 600, axis=0).sum()
-    assert means["transfer_after"] == pytest.approx(transfer(after, obs["batch"], obs["branch"]), abs=0.005)
+    assert means["transfer_after"] == pytest.approx(
+        transfer(after, obs["batch"], obs["branch"]), abs=0.01
+    )  # tied votes
     assert means["purity_before"] == pytest.approx(same_share(before, obs["branch"]).mean(), abs=0.001)
     assert report["neighbors_kept"]["batch 2"] == pytest.approx(
         overlap(nearest(before[own]), nearest(after[own])), abs=1e-3

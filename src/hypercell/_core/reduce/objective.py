@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from hypercell._backend import Array, blocks, map_blocks, namespace, run_all, take
+from hypercell._backend import Array, blocks, namespace, run_all, take
 from hypercell._core.adam import adam, warm_up
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.model import Model
@@ -23,6 +24,15 @@ class Evaluation:
     attraction: Array  # the slope in B
 
 
+class _Sums(NamedTuple):
+    """For each prototype, the mass-weighted sums of K and of K² over the others, and their gradients."""
+
+    kernel: Array
+    kernel_slope: Array
+    square: Array
+    square_slope: Array
+
+
 @dataclass(frozen=True)
 class Objective:
     """The objective as a function of the positions."""
@@ -38,40 +48,58 @@ class Objective:
             (rows, self.coarse[rows]) for rows in blocks(self.masses, 2 * len(self.coarse.indices) // len(self.masses))
         ]
 
+    @cached_property
+    def _stand_ins(self) -> Array:
+        """The masses with which prototypes enter the sums over all pairs."""
+        if self.partners is None:
+            return self.masses
+        found = namespace(self.masses).zeros_like(self.masses)
+        found[self.partners] = self.masses[self.partners] / namespace(found).sum(self.masses[self.partners])
+        return found
+
+    def _over_pairs(self, a: Array, b: Array) -> _Sums:
+        xp, model, chosen = namespace(a), self.model, slice(None) if self.partners is None else self.partners
+        others, weights = b[chosen], self._stand_ins[chosen]
+        moments = others * weights[:, None]
+
+        def against_all(rows: slice) -> tuple[Array, ...]:
+            value, slope = model.similarity(a[rows] @ others.T)
+            first = value @ weights, slope @ moments
+            return first * 2 if model.loss == "kl" else (*first, value**2 @ weights, 2 * (value * slope) @ moments)
+
+        return _Sums(*map(xp.concat, zip(*run_all(against_all, blocks(a, len(others)), a), strict=True)))
+
+    def _along_edges(self, a: Array, b: Array, sums: _Sums, rows: slice, part: Graph) -> tuple[Array, Array]:
+        """Give each row's part of B, and its gradient. Also put the linked pairs' exact terms into sampled `sums`.
+
+        Without those, the descent would crowd together all prototypes that are not in the sample.
+        """
+        theirs = take(b, part.indices)
+        arguments = namespace(a).einsum("ij,ij->i", take(a[rows], part.sources), theirs)
+        if self.partners is not None:
+            (value, slope), missed = self.model.similarity(arguments), (self.masses - self._stand_ins)[part.indices]
+            sums.kernel[rows] += part.row_sums(missed * value)
+            sums.kernel_slope[rows] += part.row_sums(theirs * (missed * slope)[:, None])
+            if self.model.loss != "kl":  # which has no use for A
+                sums.square[rows] += part.row_sums(missed * value**2)
+                sums.square_slope[rows] += part.row_sums(theirs * (2 * missed * value * slope)[:, None])
+        value, slope = self.model.link(arguments)
+        return part.row_sums(part.weights * value), part.row_sums(theirs * (part.weights * slope)[:, None])
+
     def __call__(self, z: Array) -> Evaluation:
         xp, model, h = namespace(z), self.model, self.masses
         a, b = model.lift(z)
-        others, weights = (b, h) if self.partners is None else (b[self.partners], h[self.partners])
-        weights = weights / xp.sum(weights)
-        moments, size = others * weights[:, None], b.shape[1]
-
-        def against_all(rows: Array) -> Array:
-            value, slope = model.similarity(rows @ others.T)
-            first = [(value @ weights)[:, None], slope @ moments]
-            if model.loss == "kl":  # which has no use for A
-                return xp.concat(first * 2, axis=1)
-            return xp.concat([*first, (value**2 @ weights)[:, None], 2 * (value * slope) @ moments], axis=1)
-
-        sums = map_blocks(against_all, a, width=len(others))
+        sums = self._over_pairs(a, b)
         if isinstance(self.coarse, Graph):
-
-            def along_edges(block: tuple[slice, Graph]) -> Array:
-                rows, part = block
-                theirs = take(b, part.indices)
-                value, slope = model.link(xp.einsum("ij,ij->i", take(a[rows], part.sources), theirs))
-                theirs *= (part.weights * slope)[:, None]
-                return xp.concat([part.row_sums((part.weights * value)[:, None]), part.row_sums(theirs)], axis=1)
-
-            found = xp.concat(run_all(along_edges, self._blocks, a))
-            linked, pulled = xp.sum(found[:, 0]), found[:, 1:]
+            found = run_all(lambda block: self._along_edges(a, b, sums, *block), self._blocks, a)
+            linked, pulled = map(xp.concat, zip(*found, strict=True))
         else:
             value, slope = model.link(a @ b.T)
-            linked, pulled = xp.sum(self.coarse * value), (self.coarse * slope) @ b
-        total, (per_z, per_a, per_b) = model.combine(h @ sums[:, 0], h @ sums[:, size + 1], linked)
-        spread = per_z * sums[:, : size + 1] + per_a * sums[:, size + 1 :]
-        return Evaluation(
-            total, model.gradient(z, 2 * (h[:, None] * spread[:, 1:] + per_b * pulled)), spread[:, 0], per_b
-        )
+            linked, pulled = self.coarse * value, (self.coarse * slope) @ b
+        total, (per_z, per_a, per_b) = model.combine(h @ sums.kernel, h @ sums.square, xp.sum(linked))
+        spread = h[:, None] * (per_z * sums.kernel_slope + per_a * sums.square_slope)
+        crowding = per_z * sums.kernel + per_a * sums.square
+        return Evaluation(total, model.gradient(z, 2 * (spread + per_b * pulled)), crowding, per_b)
 
     def descend(self, z: Array, n_steps: int, rate: float) -> Array:
         """Take Adam steps by the exponential map. Return the best positions met, so the objective never rises."""

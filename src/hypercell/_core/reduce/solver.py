@@ -41,7 +41,7 @@ def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[Hard
     """Improve plan and positions in turn. Also return the objective, which never rises."""
     constant = plan.problem.affinity.constant(plan.problem.model.loss)
     history = [float(plan.objective(z).value) + constant]
-    tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 40  # other models start far from their optimum
+    tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 400  # other models start far from their optimum
     for round_ in progress(range(MAX_ROUNDS + 1), "prototypes"):
         better = plan.improved(z) if round_ else plan
         if better is None:
@@ -80,7 +80,9 @@ def reduce(
     if given is None:
         order, near = ordered_neighbors(cloud, min(N_NEIGHBORS, n - 1))  # as many as the map, to share its search
         cloud, order = (
-            Cloud(take(cloud.flat(), order), hyperbolic=False, is_flat=True) if local else cloud[order],
+            Cloud(take(cloud.flat(), order), hyperbolic=False, is_flat=True)
+            if local and affinity == "entropic"
+            else cloud[order],
             to_host(order),
         )
     else:
