@@ -1,4 +1,4 @@
-"""Remake the tables of Lin, Kluger and Talmon (2021), beside the default method and Harmony."""
+"""Remake the tables of Lin, Kluger and Talmon (2021), beside the default method."""
 
 from __future__ import annotations
 
