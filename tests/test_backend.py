@@ -99,7 +99,7 @@ def test_an_install_with_nowhere_to_cache_compiles_and_says_so(tmp_path):
 
 
 def test_long_work_shows_progress(cells, capsys, monkeypatch):
-    monkeypatch.setattr("hypercell._backend.execution.PROGRESS_DELAY", 0)
+    monkeypatch.setattr("hypercell._backend.threads.PROGRESS_DELAY", 0)
     with hc.settings.override(progress=True):
         hc.tl.poincare_map(cells)
     assert "layout" in capsys.readouterr().err

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from hypercell._backend import on_device, to_device, to_host
 from hypercell._core.adam import MOMENTUM
 from hypercell._core.layout.formulas import NEAR
-from hypercell._core.layout.optimizer import Forces, State, steppers
-from hypercell._core.layout.repulsion import repel
+from hypercell._core.layout.repulsion import Repulsion
+from hypercell._core.layout.step import Springs, State, Stepper
 from hypercell._core.neighbors import Cloud, entropic_graph, find_neighbors
 
 
@@ -20,12 +20,11 @@ def test_both_forms_of_the_gradient_match_finite_differences(backend, n_dims, re
     p, graph = rng.uniform(-0.4, 0.4, (n, n_dims)), entropic_graph(find_neighbors(Cloud(blobs([n])[0], False), 6), 4)
     beacons, lengths, (attraction, tension) = p[30:36], rng.uniform(0.5, 3, (n, 6)), (0, 0) if repulsion else (3, 0.5)
     cells = to_device(p.astype(np.float32))
-    state, pushes = State(cells, 0 * cells, 0 * cells, 0 * cells[:, 0]), repel(cells, width, rng)
+    state, pushes = State(cells, 0 * cells, 0 * cells, 0 * cells[:, 0]), Repulsion(cells, rng)(width)
     tethers = np.float32([*beacons.T, 2 / (1 - (beacons**2).sum(1))]), np.exp(lengths, dtype=np.float32), np.arange(n)
-    numbers = np.float32([width**-2, attraction / width, tension, 0, 1])
+    numbers = np.float32([width**-2, attraction / width, tension])
     pushes = pushes._replace(strength=pushes.strength * repulsion)
-    for step in steppers(cells, on_device(graph), 100):
-        step(state, Forces(*numbers, *map(to_device, tethers), *pushes))
+    Stepper(state, on_device(graph))(Springs(*numbers, *map(to_device, tethers)), lambda: pushes, np.float32(0))
     found = to_host(state.velocity) / (1 - MOMENTUM)
 
     def kernel(points):

@@ -19,7 +19,8 @@ from hypercell._backend.arrays import (
     to_device,
     to_host,
 )
-from hypercell._backend.execution import blocks, map_blocks, progress, require_memory, run_all, session
+from hypercell._backend.execution import blocks, map_blocks, require_memory
+from hypercell._backend.threads import progress, run_all, session, together
 
 __all__ = [
     "Array",
@@ -45,4 +46,5 @@ __all__ = [
     "take",
     "to_device",
     "to_host",
+    "together",
 ]

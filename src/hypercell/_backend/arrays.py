@@ -102,9 +102,9 @@ def take(x: Array, rows: Array) -> Array:
     return np.take(x, rows, axis=0) if is_numpy(x) else x[rows]
 
 
-def argsort(x: Array) -> Array:
-    """Order a vector, ties by position."""
-    return namespace(x).argsort(x, stable=True)
+def argsort(x: Array, below: int | None = None) -> Array:
+    """Order a vector, ties by position. Integers from 0 to `below` take linear time if that is small."""
+    return namespace(x).argsort(x.astype(np.min_scalar_type(below)) if below and is_numpy(x) else x, stable=True)
 
 
 def inverse(order: Array) -> Array:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from hypercell._backend import argsort
+
 OUTLIER = 6.0  # rows beyond this many typical radii do not shape a fit
 
 
@@ -27,5 +29,5 @@ def inliers(x: np.ndarray) -> np.ndarray:
 
 def split_by(group: np.ndarray, n_groups: int) -> list[np.ndarray]:
     """List each group's rows."""
-    order = np.argsort(group.astype(np.min_scalar_type(n_groups)), kind="stable")
+    order = argsort(group, n_groups)
     return np.split(order, np.cumsum(np.bincount(group, minlength=n_groups))[:-1])

@@ -7,7 +7,7 @@ from numpy import float32, ndarray
 
 from hypercell._backend.jit import formula, kernel
 from hypercell._core.adam import adam
-from hypercell._core.layout.formulas import ONE, TWO, field, similarity, tether
+from hypercell._core.layout.formulas import ONE, RIM, TWO, field, similarity, tether
 
 for _function in (adam, field, similarity, tether):
     formula(_function)
@@ -29,37 +29,25 @@ def deposit(cells: ndarray, scale: float32, side: int) -> ndarray:
 
 
 @kernel
-def advance(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tuple, forces: tuple) -> None:
-    """Move the cells from `first` to `last` by one step. `optimizer._advance` is the same in torch.
+def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tuple, springs: tuple) -> None:
+    """Write the gradient of attraction and tethers, for the cells from `first` to `last`.
 
-    The length of `axes` is the dimension, which is thus known when compiling.
+    The length of `axes` is the dimension, which is thus known when compiling. `step._pull` is the same in torch.
     """
-    n_dims, (indptr, indices, weights), (cells, moved, velocity, energy) = len(axes), edges, state
-    sharpness, attraction, tension, rate, rim, beacons, goals, goal_rows, repulsion, potential, scale, crowd = forces
-    side, flat = len(potential), potential.ravel()
-    # Padded, since a loop over arrays that happen to lie close in memory runs unvectorised, and rounds differently.
-    scratch = np.empty((5, max(beacons.shape[1], crowd.shape[1]) + 128), float32)
-    pull, squares, slopes = scratch[1], scratch[2], scratch[3]
+    n_dims, (indptr, indices, weights), (cells, gradient, _, _) = len(axes), edges, state
+    sharpness, attraction, tension, beacons, goals, goal_rows = springs
+    scratch = _scratch(beacons.shape[1])
+    total, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
         for k in range(n_dims):
-            pull[k] = 0
+            total[k] = 0
         for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             other, square = np.uint32(indices[edge]), float32(0)
             for k in range(n_dims):
                 square += (cells[i, k] - cells[other, k]) ** 2
             slope = attraction * weights[edge] * similarity(square, sharpness)
             for k in range(n_dims):
-                pull[k] += slope * (cells[i, k] - cells[other, k])
-
-        if side:
-            x, y = cells[i, 0] * scale + float32(side // 2), cells[i, 1] * scale + float32(side // 2)
-            corner, x, y = int(x) * side + int(y), x - float32(int(x)), y - float32(int(y))
-            pull[0] += repulsion * field(flat, corner, side, 1, x, y)
-            pull[1] += repulsion * field(flat, corner, 1, side, y, x)
-        _squares(n_dims, cells, i, crowd, squares)
-        for j in range(crowd.shape[1]):
-            slopes[j] = -repulsion * similarity(squares[j], sharpness) ** 2
-        _add_pulls(n_dims, cells, i, crowd, slopes, pull)
+                total[k] += slope * (cells[i, k] - cells[other, k])
 
         square, bend = float32(0), float32(0)
         for k in range(n_dims):
@@ -69,19 +57,47 @@ def advance(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: t
         for j in range(beacons.shape[1]):
             slope = tension * beacons[n_dims, j] * tether(factor * beacons[n_dims, j] * squares[j], wanted[j])
             slopes[j], bend = TWO * slope, bend + slope * squares[j]
-        _add_pulls(n_dims, cells, i, beacons, slopes, pull)
+        _add_pulls(n_dims, cells, i, beacons, slopes, total)
+        for k in range(n_dims):
+            gradient[i, k] = total[k] + factor * bend * cells[i, k]
 
-        square = float32(0)
+
+@kernel
+def move(axes: tuple[int, ...], first: int, last: int, state: tuple, pushes: tuple, rate: float32) -> None:
+    """Add the repulsion, and take Adam's step. `step._move` is the same in torch."""
+    n_dims, (cells, gradient, velocity, energy) = len(axes), state
+    strength, sharpness, potential, scale, crowd = pushes
+    side, flat, scratch = len(potential), potential.ravel(), _scratch(crowd.shape[1])
+    total, squares, slopes = scratch[1], scratch[2], scratch[3]
+    for i in range(first, last):
         for k in range(n_dims):
-            pull[k] += factor * bend * cells[i, k]
-            square += pull[k] ** 2
-        reach, before = float32(0), energy[i]
+            total[k] = gradient[i, k]
+        if side:
+            x, y = cells[i, 0] * scale + float32(side // 2), cells[i, 1] * scale + float32(side // 2)
+            corner, x, y = int(x) * side + int(y), x - float32(int(x)), y - float32(int(y))
+            total[0] += strength * field(flat, corner, side, 1, x, y)
+            total[1] += strength * field(flat, corner, 1, side, y, x)
+        else:
+            _squares(n_dims, cells, i, crowd, squares)
+            for j in range(crowd.shape[1]):
+                slopes[j] = -strength * similarity(squares[j], sharpness) ** 2
+            _add_pulls(n_dims, cells, i, crowd, slopes, total)
+
+        square, reach, before = float32(0), float32(0), energy[i]
         for k in range(n_dims):
-            velocity[i, k], energy[i], direction = adam(velocity[i, k], before, pull[k], square)
-            moved[i, k] = cells[i, k] - rate * direction
-            reach += moved[i, k] ** 2
-        for k in range(n_dims if reach > rim * rim else 0):
-            moved[i, k] *= rim / np.sqrt(reach)
+            square += total[k] ** 2
+        for k in range(n_dims):
+            velocity[i, k], energy[i], direction = adam(velocity[i, k], before, total[k], square)
+            cells[i, k] -= rate * direction
+            reach += cells[i, k] ** 2
+        for k in range(n_dims if reach > RIM * RIM else 0):
+            cells[i, k] *= RIM / np.sqrt(reach)
+
+
+@formula
+def _scratch(length: int) -> ndarray:
+    # Padded, since a loop over arrays that happen to lie close in memory runs unvectorised, and rounds differently.
+    return np.empty((5, length + 128), float32)
 
 
 @formula
@@ -94,9 +110,9 @@ def _squares(n_dims: int, cells: ndarray, i: int, others: ndarray, squares: ndar
 
 
 @formula
-def _add_pulls(n_dims: int, cells: ndarray, i: int, others: ndarray, slopes: ndarray, pull: ndarray) -> None:
+def _add_pulls(n_dims: int, cells: ndarray, i: int, others: ndarray, slopes: ndarray, total: ndarray) -> None:
     for k in range(n_dims):
-        total = float32(0)
+        along = float32(0)
         for j in range(others.shape[1]):
-            total += slopes[j] * (cells[i, k] - others[k, j])
-        pull[k] += total
+            along += slopes[j] * (cells[i, k] - others[k, j])
+        total[k] += along

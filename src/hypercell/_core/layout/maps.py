@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from hypercell import geometry
-from hypercell._backend import Array, inverse, like, map_blocks, namespace
+from hypercell._backend import Array, inverse, like, map_blocks, namespace, together
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.paths import path_lengths
@@ -21,7 +21,7 @@ from hypercell._core.neighbors import (
     entropic_weights,
     find_neighbors,
     ordered_neighbors,
-    search,
+    search_roughly,
 )
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
@@ -133,32 +133,39 @@ def draw_map(
     """
     n, x, xp = len(cloud), cloud.points, namespace(cloud.points)
     rows = rng.choice(n, SKETCH, replace=False) if n > SKETCH else np.arange(n)
-    sketch = cloud[like(rows, x)] if n > SKETCH else cloud[:]
-    near, width = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1)), kernel_width(len(sketch))
+    sketch, width = cloud[like(rows, x)] if n > SKETCH else cloud[:], kernel_width(len(rows))
     schedule = FREE if lineage is None else ROOTED
     schedule = replace(schedule, width=(schedule.width[0] * width, schedule.width[1] * width))
-    if lineage is None:
-        start, beacons, lengths = _free_start(sketch, near, n_comps, rng)
-        tethers = Tethers(like(beacons, x), _goals(lengths, x), like(np.arange(len(sketch)), x))
-    else:
-        start, lengths = _rooted_start(*lineage, n_comps, rng)
-        start, tethers = start[rows], Tethers(None, _goals(lengths, x), like(rows, x))
-    ball = optimize(like(start, x), _affinity(near), tethers, schedule, rng)
-    if n > SKETCH:
-        order, near = ordered_neighbors(cloud, n_neighbors)
-        graph = _affinity(near)
-        guides, places = search(sketch, cloud, GUIDES), inverse(order)
-        ball = geometry.to_ball(place(guides, geometry.from_ball(ball), placing_width(SKETCH) / 2))[order]
+
+    def lay_out_sketch() -> tuple[Array, Tethers]:
+        near = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1))
         if lineage is None:
-            late = _goals(lengths[:, :LATE_BEACONS], x), xp.astype(guides.indices[order, 0], xp.int64)
-            tethers = Tethers(places[like(rows[beacons[:LATE_BEACONS]], x)], *late)
+            start, beacons, lengths = _free_start(sketch, near, n_comps, rng)
+            tethers = Tethers(like(beacons, x), _goals(lengths, x), like(np.arange(len(sketch)), x))
         else:
-            tethers = replace(tethers, rows=xp.astype(order, xp.int64))
-        widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
-        tension = schedule.tension[1], schedule.tension[1] / 2
-        schedule = Schedule(REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), tension)
-        ball = optimize(ball, graph, tethers, schedule, rng)[places]
-    return geometry.from_ball(ball)
+            start, lengths = _rooted_start(*lineage, n_comps, rng)
+            start, tethers = start[rows], Tethers(None, _goals(lengths, x), like(rows, x))
+        return geometry.from_ball(optimize(like(start, x), _affinity(near), tethers, schedule, rng)), tethers
+
+    def link_all() -> tuple[Array, Graph]:
+        order, near = ordered_neighbors(cloud, n_neighbors)
+        return order, _affinity(near)
+
+    if n <= SKETCH:
+        return lay_out_sketch()[0]
+    (positions, tethers), (order, graph) = together(x, lay_out_sketch, link_all)
+    guides, places = search_roughly(sketch, cloud, GUIDES), inverse(order)
+    start = geometry.to_ball(place(guides, positions, placing_width(SKETCH) / 2))[order]
+    if tethers.beacons is None:
+        tethers = replace(tethers, rows=xp.astype(order, xp.int64))
+    else:  # a cell takes over the path lengths of its nearest guide
+        beacons, goals = like(rows, x)[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS]
+        tethers = Tethers(places[beacons], xp.asarray(goals, copy=True), xp.astype(guides.indices[order, 0], xp.int64))
+    widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
+    schedule = Schedule(
+        REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), (schedule.tension[1], schedule.tension[1] / 2)
+    )
+    return geometry.from_ball(optimize(start, graph, tethers, schedule, rng)[places])
 
 
 def _goals(lengths: np.ndarray, where: Array) -> Array:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
-from hypercell._backend import Array, at_least, is_numpy, like, namespace, segment_sum
+from hypercell._backend import Array, at_least, is_numpy, like, namespace
 from hypercell._core.clusters import squared_distances
 from hypercell._core.layout.formulas import similarity
 from hypercell._settings import n_threads
@@ -18,10 +18,11 @@ MARGIN = 1.25  # the grid's side over the disk's: it wraps round, but the kernel
 CROWD = 384  # cells, drawn anew at each step
 
 
-class Repulsion(NamedTuple):
+class Pushes(NamedTuple):
     """A factor, and either a grid of Σq with its squares to a unit of length, or a crowd with a cell to a column."""
 
     strength: Array
+    sharpness: np.float32
     potential: Array
     scale: np.float32
     crowd: Array
@@ -42,37 +43,47 @@ def _deposit(cells: Array, scale: np.float32, side: int) -> Array:
     xp, (corner, x, y) = namespace(cells), locate(cells, scale, side)
     shares = xp.concat([(1 - x) * (1 - y), (1 - x) * y, x * (1 - y), x * y])
     corners = xp.concat([corner, corner + 1, corner + side, corner + side + 1])
-    return segment_sum(shares, corners, side * side).reshape(side, side)
+    # Sums of whole numbers are the same in any order, so a GPU may add them up as they come.
+    totals = corners.new_zeros(side * side).index_add_(0, corners, (shares * 2**24).long())
+    return totals.reshape(side, side) / 2**24
 
 
-@lru_cache(1)
-def _spectrum(side: int) -> np.ndarray:
+def _spectrum(side: int, cells: Array) -> Array:
     """Transform the kernel, sharpened by as much as depositing and interpolating blur it."""
-    steps = (fft.fftfreq(side, 1 / side).astype(np.float32) * np.float32(SPACING)) ** 2
-    blur = np.sinc(fft.fftfreq(side).astype(np.float32)) ** 4
-    return fft.rfft2(similarity(steps[:, None] + steps, 1)).real / blur[:, None] / blur[: side // 2 + 1]
+    waves = like(fft.fftfreq(side).astype(np.float32), cells)
+    squares, blur = (waves * (side * SPACING)) ** 2, like(np.sinc(fft.fftfreq(side).astype(np.float32)) ** 4, cells)
+    transform = (fft if is_numpy(cells) else namespace(cells).fft).rfftn(similarity(squares[:, None] + squares, 1))
+    return transform.real / blur[:, None] / blur[: side // 2 + 1]
 
 
-def repel(cells: Array, width: float, rng: np.random.Generator) -> Repulsion:
-    """Sum the kernel over the cells, in a form from which each can read its push, for the loss log Σ q."""
-    xp, (n, n_dims) = namespace(cells), cells.shape
-    nothing, scale = xp.zeros((0, 0), dtype=cells.dtype, device=cells.device), np.float32(1 / (SPACING * width))
-    if n_dims != 2:
-        crowd, probes = (cells[like(rng.choice(n, min(CROWD, n), replace=False), cells)] for _ in range(2))
-        total = xp.mean(xp.sum(similarity(squared_distances(probes, crowd), width**-2), axis=1)) - len(crowd) / n
-        return Repulsion(1 / (width * at_least(total, 1e-3)), nothing, scale, xp.stack(list(crowd.T)))
-    side = fft.next_fast_len(int(2 * MARGIN * scale) + 6, real=True)
-    density = _deposit(cells, scale, side)
-    if is_numpy(cells):
-        workers = n_threads() if side > 200 else 1
-        spectrum = fft.rfft2(density, workers=workers) * _spectrum(side)
-        potential = fft.irfft2(spectrum, density.shape, workers=workers, overwrite_x=True)
-    else:
-        potential = xp.fft.irfftn(xp.fft.rfftn(density) * like(_spectrum(side), cells), s=density.shape, axes=(0, 1))
-    total = xp.vecdot(xp.reshape(density, (-1,)), xp.reshape(potential, (-1,))) / n - 1
-    return Repulsion(
-        1 / (2 * SPACING * at_least(total, 0.1)),
-        potential.contiguous() if not is_numpy(cells) else potential,
-        scale,
-        nothing,
-    )
+@dataclass
+class Repulsion:
+    """Sums the kernel over the cells, in a form from which each can read its push, for the loss log Σ q."""
+
+    cells: Array
+    rng: np.random.Generator
+    spectrum: Array = ()  # of the latest grid
+
+    def __call__(self, width: float) -> Pushes:
+        cells, xp, (n, n_dims) = self.cells, namespace(self.cells), self.cells.shape
+        nothing = xp.zeros((0, 0), dtype=cells.dtype, device=cells.device)
+        sharpness, scale = np.float32(width**-2), np.float32(1 / (SPACING * width))
+        if n_dims != 2:
+            crowd, probes = (cells[like(self.rng.choice(n, min(CROWD, n), replace=False), cells)] for _ in range(2))
+            total = xp.mean(xp.sum(similarity(squared_distances(probes, crowd), width**-2), axis=1)) - len(crowd) / n
+            return Pushes(1 / (width * at_least(total, 1e-3)), sharpness, nothing, scale, xp.stack(list(crowd.T)))
+        density = _deposit(cells, scale, fft.next_fast_len(int(2 * MARGIN * scale) + 6, real=True))
+        potential = self._convolve(density)
+        total = xp.vecdot(xp.reshape(density, (-1,)), xp.reshape(potential, (-1,))) / n - 1
+        return Pushes(1 / (2 * SPACING * at_least(total, 0.1)), sharpness, potential, scale, nothing)
+
+    def _convolve(self, density: Array) -> Array:
+        if len(self.spectrum) != len(density):
+            self.spectrum = _spectrum(len(density), density)
+        if not is_numpy(density):
+            xp = namespace(density)
+            return xp.fft.irfftn(xp.fft.rfftn(density) * self.spectrum, s=density.shape, axes=(0, 1)).contiguous()
+        workers = max(n_threads() // 2, 1) if len(density) > 200 else 1  # the other threads are busy with the pulls
+        waves = fft.rfft2(density, workers=workers)
+        waves *= self.spectrum
+        return fft.irfft2(waves, density.shape, workers=workers, overwrite_x=True)

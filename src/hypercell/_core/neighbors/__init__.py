@@ -2,7 +2,8 @@
 
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors.graph import Graph
-from hypercell._core.neighbors.search import MAX_NEIGHBORS, Neighbors, find_neighbors, ordered_neighbors, search
+from hypercell._core.neighbors.lists import Neighbors
+from hypercell._core.neighbors.search import MAX_NEIGHBORS, find_neighbors, ordered_neighbors, search, search_roughly
 from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, vote
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "fuzzy_graph",
     "ordered_neighbors",
     "search",
+    "search_roughly",
     "vote",
 ]

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hypercell._backend import Array, at_least, map_blocks, namespace, to_host
 from hypercell._core.neighbors.graph import Graph
-from hypercell._core.neighbors.search import Neighbors
+from hypercell._core.neighbors.lists import Neighbors
 
 BISECTIONS = 13  # of the bandwidth's logarithm, from a range of e^±8: to 0.1%
 

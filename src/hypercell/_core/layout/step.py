@@ -1,0 +1,96 @@
+"""One step of the layout: all cells' pulls while the repulsion is summed, and then all cells' moves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from operator import call
+from typing import NamedTuple
+
+import numpy as np
+
+from hypercell._backend import Array, at_least, blocks, is_numpy, run_all
+from hypercell._core.adam import adam
+from hypercell._core.clusters import squared_distances
+from hypercell._core.layout.formulas import RIM, field, similarity, tether
+from hypercell._core.layout.repulsion import Pushes, locate
+from hypercell._core.neighbors import Graph
+from hypercell.geometry.poincare import conformal_factor
+
+
+class State(NamedTuple):
+    """Where the cells are, the gradient of their pulls, and Adam's memory."""
+
+    cells: Array
+    gradient: Array
+    velocity: Array
+    energy: Array
+
+
+class Springs(NamedTuple):
+    """What pulls on the cells besides their edges' weights. Forces are per kernel width."""
+
+    sharpness: np.float32
+    attraction: np.float32
+    tension: np.float32
+    beacons: Array  # one to a column, over a row of conformal factors
+    goals: Array
+    goal_rows: Array
+
+
+def _pull(rows: slice, part: Graph, state: State, springs: Springs) -> None:
+    p = state.cells[rows]
+    gaps = p.index_select(0, part.sources) - state.cells.index_select(0, part.indices)
+    slopes = similarity(gaps.square().sum(1), float(springs.sharpness)) * part.weights
+    attraction = float(springs.attraction) * part.row_sums(gaps * slopes[:, None])
+    beacons, factors, factor = springs.beacons[:-1].T, springs.beacons[-1], conformal_factor(p)[:, None]
+    squares, goals = squared_distances(p, beacons), springs.goals[springs.goal_rows[rows]]
+    slopes = float(springs.tension) * factors * tether(factor * factors * squares, goals)
+    state.gradient[rows] = (
+        attraction + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ beacons
+    )
+
+
+def _move(rows: slice, state: State, pushes: Pushes, rate: np.float32) -> None:
+    p, total = state.cells[rows], state.gradient[rows]
+    if side := len(pushes.potential):
+        (corner, x, y), flat = locate(p, pushes.scale, side), pushes.potential.reshape(-1)
+        total[:, 0] += pushes.strength * field(flat, corner, side, 1, x, y)
+        total[:, 1] += pushes.strength * field(flat, corner, 1, side, y, x)
+    else:
+        slopes = pushes.strength * similarity(squared_distances(p, pushes.crowd.T), float(pushes.sharpness)).square()
+        total -= p * slopes.sum(1, keepdim=True) - slopes @ pushes.crowd.T
+    found = adam(state.velocity[rows], state.energy[rows, None], total, total.square().sum(1, keepdim=True))
+    state.velocity[rows], state.energy[rows, None], direction = found
+    p -= float(rate) * direction
+    p /= at_least(p.norm(dim=1, keepdim=True) / float(RIM), 1.0)
+
+
+def _spans(n_cells: int, size: int) -> list[tuple[int, int]]:
+    """Cut the cells into shares of about `size`, but no more than 64."""
+    return list(pairwise(np.linspace(0, n_cells, min(n_cells // size + 1, 64) + 1).astype(int).tolist()))
+
+
+class Stepper:
+    """Cuts the cells into blocks once, and moves them in place."""
+
+    def __init__(self, state: State, graph: Graph) -> None:
+        self.state, (n, n_dims) = state, state.cells.shape
+        if is_numpy(state.cells):
+            from hypercell._core.layout import kernels
+
+            axes, edges = (0,) * n_dims, (graph.indptr, graph.indices, graph.weights)
+            # Each share takes a few tenths of a millisecond at least, which is worth waking a thread for.
+            self.pulls = [partial(kernels.pull, axes, *span, tuple(state), edges) for span in _spans(n, 2000)]
+            spans = _spans(n, 20_000 if n_dims == 2 else 1000)
+            self.moves = [partial(kernels.move, axes, *span, tuple(state)) for span in spans]
+        else:
+            self.pulls = [partial(_pull, rows, graph[rows], state) for rows in blocks(state.cells, 100)]
+            self.moves = [partial(_move, rows, state) for rows in blocks(state.cells, 8 if n_dims == 2 else 500)]
+
+    def __call__(self, springs: Springs, repel: Callable[[], Pushes], rate: np.float32) -> None:
+        cells = self.state.cells
+        plain: Callable = tuple if is_numpy(cells) else lambda named: named  # numba is slow to type a named tuple
+        pushes = run_all(call, [repel, *(partial(pull, plain(springs)) for pull in self.pulls)], cells)[0]
+        run_all(lambda move: move(plain(pushes), rate), self.moves, cells)
