@@ -6,7 +6,7 @@ from scipy.stats import entropy
 
 from hypercell._backend import to_device, to_host
 from hypercell._core.neighbors import Cloud, find_neighbors
-from hypercell._core.reduce import Model, reduce, solver
+from hypercell._core.reduce import Model, Request, reduce, solver
 from hypercell._core.reduce.affinities import Sparse, make_affinity, symmetric_entropic
 from hypercell._core.reduce.model import plane_width
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
@@ -52,8 +52,8 @@ def positions(model):
 @pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize(("affinity", "model"), MODELS)
 def test_the_recorded_objective_is_the_four_index_sum_and_never_rises(backend, affinity, model, soft):
-    options = {"group": np.zeros(40, int), "counts": np.array([5]), "bounds": (1, 40), "n_comps": 2, "support": None}
-    found = reduce(Cloud(to_device(X), False), affinity, model, soft=soft, rng=np.random.default_rng(0), **options)
+    asked = Request(affinity, model, np.array([5]), (1, 40), 2, soft=soft)
+    found = reduce(asked, Cloud(to_device(X), False), np.zeros(40, int), np.random.default_rng(0))
     plan = (found.plan.astype(float) if soft else np.eye(5)[found.assignment]) / 40
     expected = four_index_sum(
         affinities(affinity)[1], output_matrix(model, found.positions, plan.sum(0)), plan, model.loss
@@ -98,16 +98,10 @@ def test_local_wishes_are_the_dense_ones_among_a_cells_options(backend):
 
 def test_the_descent_stops_at_its_tolerance_and_the_sampled_objective_is_near_the_exact_one(monkeypatch):
     cloud, m = Cloud(blobs([600] * 5)[0], False), 300
-    options = {
-        "group": np.zeros(3000, int),
-        "counts": np.array([m]),
-        "bounds": (1, 3000),
-        "n_comps": 2,
-        "support": None,
-    }
     monkeypatch.setattr(solver, "EXACT_PROTOTYPES", 0)
     monkeypatch.setattr(solver, "PARTNERS", 120)  # the share that the default samples at its threshold
-    found = reduce(cloud, "entropic", Model(True, "student", "kl"), soft=False, rng=np.random.default_rng(0), **options)
+    asked = Request("entropic", Model(True, "student", "kl"), np.array([m]), (1, 3000), 2)
+    found = reduce(asked, cloud, np.zeros(3000, int), np.random.default_rng(0))
     gains = -np.diff(found.objective[1:]) / found.objective[2:]
     assert gains[-1] < solver.TOLERANCE <= gains[:-1].min(initial=1)
 

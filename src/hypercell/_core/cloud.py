@@ -22,7 +22,6 @@ class Cloud:
     hyperbolic: bool
     digest: str | None = None  # of the contents, if known: equal digests share a neighbour search
     handicaps: Array | None = None  # factors on the squared distances to each row, in a search for neighbours
-    is_flat: bool = False  # the points are what `flat` gave
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -50,8 +49,6 @@ class Cloud:
 
     def flat(self) -> Array:
         """Return centred float32 coordinates, in the tangent space at the centroid if hyperbolic."""
-        if self.is_flat:
-            return self.points
         xp, x = namespace(self.points), self.points
         mean = xp.mean(x, axis=0, dtype=xp.float64)
         center = normalize(mean) if self.hyperbolic else mean

@@ -8,6 +8,7 @@ import numpy as np
 
 from hypercell._backend import Array, at_least, map_blocks, namespace, segment_sum
 
+WHITENING = 0.7  # the power by which a direction's noise counts against it; at 1, a quiet one would decide alone
 LLOYD_STEPS = 4  # a summary needs even pieces, not the best ones
 
 
@@ -61,11 +62,11 @@ def principal_axes(v: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(centered.T @ centered)[1][:, ::-1]
 
 
-def whitening(residuals: np.ndarray, power: float) -> np.ndarray:
-    """Give the matrix that discounts each direction by its noise, to a `power`; at 1 the mean noise stays as it is."""
+def whitening(residuals: np.ndarray) -> np.ndarray:
+    """Give the matrix that discounts each direction by its noise, though not so far as to make the noise white."""
     values, axes = np.linalg.eigh(residuals.T.astype(float) @ residuals)
     relative = np.maximum(values, 0) / (values.mean() + 1e-300) + 0.1  # no direction counts for much over thrice
-    return (axes * relative ** (-power / 2)).astype(residuals.dtype)
+    return (axes * relative ** (-WHITENING / 2)).astype(residuals.dtype)
 
 
 @dataclass(frozen=True)

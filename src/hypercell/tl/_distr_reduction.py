@@ -14,7 +14,7 @@ from hypercell._adata.records import PROTOTYPES, STEPS
 from hypercell._adata.values import on_hyperboloid
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session
-from hypercell._core.reduce import AFFINITIES, KERNELS, SPECTRAL, Model, allot, default_bounds, grid, reduce
+from hypercell._core.reduce import AFFINITIES, KERNELS, SPECTRAL, Model, Request, allot, default_bounds, grid, reduce
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -157,18 +157,8 @@ def distr_reduction(
         points = _support(support, model)
         counts, bounds, n_comps = np.array([len(points)]), (0, adata.n_obs), points.shape[1] - model.hyperbolic
 
-    found = reduce(
-        source.cloud(),
-        similar,
-        model,
-        group=groups.codes,
-        counts=counts,
-        bounds=bounds,
-        n_comps=n_comps,
-        support=points,
-        soft=solver == "mirror_descent",
-        rng=np.random.default_rng(seed),
-    )
+    asked = Request(similar, model, counts, bounds, n_comps, points, soft=solver == "mirror_descent")
+    found = reduce(asked, source.cloud(), groups.codes, np.random.default_rng(seed))
 
     names = np.arange(counts.sum()).astype(str).astype(object)
     medoids = np.where(found.medoids >= 0, adata.obs_names[found.medoids].to_numpy(object), "")

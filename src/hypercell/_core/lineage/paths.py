@@ -41,7 +41,7 @@ class Paths:
 def denoise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a matrix that discounts noisy directions, the smoothed rows in its coordinates, and their neighbours."""
     k = min(int(np.clip(len(x) // 50, CONTACTS, NEIGHBORS)), len(x) - 1)
-    matrix = whitening(x - x[find_neighbors(Cloud(x, hyperbolic=False), k).indices].mean(1), power=0.7)
+    matrix = whitening(x - x[find_neighbors(Cloud(x, hyperbolic=False), k).indices].mean(1))
     matrix /= np.sqrt((x @ matrix).var(0).sum()) + 1e-30
     near = find_neighbors(Cloud(x @ matrix, hyperbolic=False), k).indices
     graph = Graph.from_rows(near, np.ones(near.shape, np.float32)).to_scipy()

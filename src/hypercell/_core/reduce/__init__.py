@@ -3,6 +3,6 @@
 from hypercell._core.reduce.affinities import AFFINITIES, SPECTRAL
 from hypercell._core.reduce.model import KERNELS, Model, grid
 from hypercell._core.reduce.sizes import allot, default_bounds
-from hypercell._core.reduce.solver import reduce
+from hypercell._core.reduce.solver import Request, reduce
 
-__all__ = ["AFFINITIES", "KERNELS", "SPECTRAL", "Model", "allot", "default_bounds", "grid", "reduce"]
+__all__ = ["AFFINITIES", "KERNELS", "SPECTRAL", "Model", "Request", "allot", "default_bounds", "grid", "reduce"]

@@ -12,13 +12,9 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._backend import Array, at_least, namespace
-from hypercell._core.layout.formulas import similarity
 
 KERNELS = ("student", "gaussian", "inner_product")
-WIDTH, ROOMY = (
-    0.1,
-    150,
-)  # of the kernel in the hyperbolic plane, for up to so many prototypes; flat ones set their scale
+WIDTH, ROOMY = 0.1, 150  # of the kernel in the hyperbolic plane, for up to so many prototypes
 
 
 def plane_width(n_prototypes: int) -> float:
@@ -72,8 +68,8 @@ class Model:
         if self.kernel == "gaussian":
             value = xp.exp(at_least(-argument, -300.0))
             return value, -value
-        value = similarity(argument, 1.0)
-        return value, -value * value
+        value = 1 / (argument + 1)
+        return value, -(value * value)
 
     def link(self, argument: Array) -> tuple[Array, Array]:
         """Return g(K) and its slope."""

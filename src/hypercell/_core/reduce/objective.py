@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from hypercell._backend import Array, blocks, namespace, run_all, take
@@ -11,13 +11,15 @@ from hypercell._core.adam import adam, warm_up
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.model import Model
 
+PARTNERS, STEP_PARTNERS = 1000, 200  # for a value, and for a step, whose errors average out
 RATE = 0.03  # of flat positions' spread, at first; hyperbolic ones start at a kernel's width
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The objective less its constant, its gradient in the positions, and what its gradient in the plan needs."""
+    """The objective less its constant at some positions, its gradient in them, and what that in the plan needs."""
 
+    positions: Array
     value: Array
     gradient: Array
     crowding: Array  # the price of mass at each prototype
@@ -25,8 +27,10 @@ class Evaluation:
 
 
 class _Sums(NamedTuple):
-    """For each prototype, the mass-weighted sums of K and of K² over the others, and their gradients."""
+    """For each prototype: its part of B, the mass-weighted sums of K and K² over the others, and their gradients."""
 
+    link: Array
+    link_slope: Array
     kernel: Array
     kernel_slope: Array
     square: Array
@@ -40,77 +44,62 @@ class Objective:
     model: Model
     coarse: Graph | Array  # TᵀCT, sparse or dense
     masses: Array
-    partners: Array | None  # the prototypes that stand for all in the sums over pairs; None for all themselves
+    sampled: bool = False  # past PARTNERS prototypes, a sample stands for all in the sums over unlinked pairs
 
     @cached_property
-    def _blocks(self) -> list[tuple[slice, Graph]]:
-        return [
-            (rows, self.coarse[rows]) for rows in blocks(self.masses, 2 * len(self.coarse.indices) // len(self.masses))
-        ]
+    def _blocks(self) -> list[tuple[slice, Graph | Array]]:
+        m = len(self.masses)
+        width = len(self.coarse.indices) // m * 8 if self.sampled else m
+        return [(rows, self.coarse[rows]) for rows in blocks(self.masses, width)]
 
-    @cached_property
-    def _stand_ins(self) -> Array:
-        """The masses with which prototypes enter the sums over all pairs."""
-        if self.partners is None:
-            return self.masses
-        found = namespace(self.masses).zeros_like(self.masses)
-        found[self.partners] = self.masses[self.partners] / namespace(found).sum(self.masses[self.partners])
-        return found
-
-    def _over_pairs(self, a: Array, b: Array) -> _Sums:
-        xp, model, chosen = namespace(a), self.model, slice(None) if self.partners is None else self.partners
-        others, weights = b[chosen], self._stand_ins[chosen]
+    def _sums(self, a: Array, b: Array, partners: slice, stand_ins: Array, rows: slice, part: Graph | Array) -> _Sums:
+        xp, model, a = namespace(a), self.model, a[rows]
+        others, weights, needs_a = b[partners], stand_ins[partners], model.loss != "kl"
         moments = others * weights[:, None]
 
-        def against_all(rows: slice) -> tuple[Array, ...]:
-            value, slope = model.similarity(a[rows] @ others.T)
+        def against_partners(some: slice) -> tuple[Array, ...]:
+            value, slope = model.similarity(a[some] @ others.T)
             first = value @ weights, slope @ moments
-            return first * 2 if model.loss == "kl" else (*first, value**2 @ weights, 2 * (value * slope) @ moments)
+            return first + ((value**2 @ weights, 2 * (value * slope) @ moments) if needs_a else first)
 
-        return _Sums(*map(xp.concat, zip(*run_all(against_all, blocks(a, len(others)), a), strict=True)))
-
-    def _along_edges(self, a: Array, b: Array, sums: _Sums, rows: slice, part: Graph) -> tuple[Array, Array]:
-        """Give each row's part of B, and its gradient. Also put the linked pairs' exact terms into sampled `sums`.
-
-        Without those, the descent would crowd together all prototypes that are not in the sample.
-        """
-        theirs = take(b, part.indices)
-        arguments = namespace(a).einsum("ij,ij->i", take(a[rows], part.sources), theirs)
-        if self.partners is not None:
-            (value, slope), missed = self.model.similarity(arguments), (self.masses - self._stand_ins)[part.indices]
-            sums.kernel[rows] += part.row_sums(missed * value)
-            sums.kernel_slope[rows] += part.row_sums(theirs * (missed * slope)[:, None])
-            if self.model.loss != "kl":  # which has no use for A
-                sums.square[rows] += part.row_sums(missed * value**2)
-                sums.square_slope[rows] += part.row_sums(theirs * (2 * missed * value * slope)[:, None])
-        value, slope = self.model.link(arguments)
-        return part.row_sums(part.weights * value), part.row_sums(theirs * (part.weights * slope)[:, None])
-
-    def __call__(self, z: Array) -> Evaluation:
-        xp, model, h = namespace(z), self.model, self.masses
-        a, b = model.lift(z)
-        sums = self._over_pairs(a, b)
-        if isinstance(self.coarse, Graph):
-            found = run_all(lambda block: self._along_edges(a, b, sums, *block), self._blocks, a)
-            linked, pulled = map(xp.concat, zip(*found, strict=True))
-        else:
+        sums = list(map(xp.concat, zip(*map(against_partners, blocks(a, 4 * len(others))), strict=True)))
+        if not isinstance(part, Graph):
             value, slope = model.link(a @ b.T)
-            linked, pulled = self.coarse * value, (self.coarse * slope) @ b
-        total, (per_z, per_a, per_b) = model.combine(h @ sums.kernel, h @ sums.square, xp.sum(linked))
+            return _Sums(xp.vecdot(part, value), (part * slope) @ b, *sums)
+
+        def along_edges(values: Array, slopes: Array) -> tuple[Array, Array]:
+            return part.row_sums(values), replace(part, weights=slopes).times(b)
+
+        arguments = xp.einsum("ij,ij->i", take(a, part.sources), take(b, part.indices))
+        if len(others) < len(
+            b
+        ):  # without linked pairs' exact terms, all that is not in the sample would crowd together
+            (value, slope), missed = model.similarity(arguments), take(self.masses - stand_ins, part.indices)
+            exact = along_edges(missed * value, missed * slope)
+            exact += along_edges(missed * value**2, 2 * missed * value * slope) if needs_a else exact
+            sums = [total + more for total, more in zip(sums, exact, strict=True)]
+        value, slope = model.link(arguments)
+        return _Sums(*along_edges(part.weights * value, part.weights * slope), *sums)
+
+    def __call__(self, z: Array, n_partners: int = PARTNERS, turn: int = 0) -> Evaluation:
+        xp, model, h = namespace(z), self.model, self.masses
+        stride = -(-len(h) // n_partners) if self.sampled else 1
+        partners, stand_ins = slice(turn % stride, None, stride), xp.zeros_like(h)
+        stand_ins[partners] = h[partners] / xp.sum(h[partners])
+        sum_up = partial(self._sums, *model.lift(z), partners, stand_ins)
+        sums = _Sums(*map(xp.concat, zip(*run_all(lambda block: sum_up(*block), self._blocks, z), strict=True)))
+        total, (per_z, per_a, per_b) = model.combine(h @ sums.kernel, h @ sums.square, xp.sum(sums.link))
         spread = h[:, None] * (per_z * sums.kernel_slope + per_a * sums.square_slope)
         crowding = per_z * sums.kernel + per_a * sums.square
-        return Evaluation(total, model.gradient(z, 2 * (spread + per_b * pulled)), crowding, per_b)
+        return Evaluation(z, total, model.gradient(z, 2 * (spread + per_b * sums.link_slope)), crowding, per_b)
 
-    def descend(self, z: Array, n_steps: int, rate: float) -> Array:
-        """Take Adam steps by the exponential map. Return the best positions met, so the objective never rises."""
-        xp, found = namespace(z), self(z)
-        rate *= self.model.width if self.model.hyperbolic else RATE * float(xp.sqrt(xp.mean(z**2)))
-        best, least = z, found.value
-        velocity, energy = 0 * found.gradient, 0 * found.gradient[:, :1]
+    def descend(self, start: Evaluation, n_steps: int, rate: float) -> Evaluation:
+        """Take Adam steps by the exponential map, each with other partners. Keep them if the objective falls."""
+        xp, z, gradient = namespace(start.gradient), start.positions, start.gradient
+        length = rate * (self.model.width if self.model.hyperbolic else RATE * xp.sqrt(xp.mean(z**2)))
+        velocity, energy = 0 * gradient, 0 * gradient[:, :1]
         for step in range(n_steps):
-            square = xp.vecdot(found.gradient, found.gradient)[:, None]
-            velocity, energy, direction = adam(velocity, energy, found.gradient, square)
-            z = self.model.descend(z, direction * (-rate * (1 - step / n_steps) * warm_up(step)))
-            found = self(z)
-            best, least = xp.where(found.value < least, z, best), xp.where(found.value < least, found.value, least)
-        return best
+            gradient = self(z, STEP_PARTNERS, step).gradient if step else gradient
+            velocity, energy, direction = adam(velocity, energy, gradient, xp.vecdot(gradient, gradient)[:, None])
+            z = self.model.descend(z, direction * (-length * (1 - step / n_steps) * warm_up(step)))
+        return found if (found := self(z)).value < start.value else start

@@ -38,7 +38,6 @@ class Problem:
     bounds: Bounds
     local: bool = False  # a cell considers only its neighbours' prototypes
     groups: tuple[Array, Array] | None = None  # of cells and of prototypes, which have to agree
-    partners: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,10 @@ class HardPlan:
         masses = segment_sum(xp.ones_like(self.assignment, dtype=xp.float64), self.assignment, m) / len(self.assignment)
         if isinstance(problem.affinity, LowRank):
             pooled = problem.affinity.pooled(self.assignment, m)
-            return Objective(problem.model, pooled @ pooled.T, masses, None)
+            return Objective(problem.model, pooled @ pooled.T, masses)
         coarse = Graph.summed(run_all(lambda link: link[1].pooled(self.assignment[link[0]], m), self._links, masses))
         coarse = replace(coarse, weights=coarse.weights / xp.sum(coarse.weights))
-        return Objective(problem.model, coarse, masses, problem.partners)
+        return Objective(problem.model, coarse, masses, problem.local)
 
     def centrality(self) -> Array:
         """Measure each cell's affinity to its own prototype."""
@@ -133,16 +132,16 @@ class HardPlan:
         wanted, gain = (xp.concat(part) for part in zip(*parts, strict=True))
         return xp.astype(wanted, self.assignment.dtype), gain
 
-    def improved(self, z: Array) -> HardPlan | None:
+    def improved(self, found: Evaluation) -> tuple[HardPlan, Evaluation] | None:
         """Take a conditional gradient step. The line search halves the number of cells that move."""
-        found = self.objective(z)
-        wanted, gain = self._wishes(z, found)
+        wanted, gain = self._wishes(z := found.positions, found)
         cells = admit(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
         for halving in range(min(HALVINGS, len(cells).bit_length())):
             moving, assignment = cells[: len(cells) >> halving], namespace(z).asarray(self.assignment, copy=True)
             assignment[moving] = wanted[moving]
-            if (trial := HardPlan(self.problem, assignment)).objective(z).value < found.value:
-                return trial
+            trial = HardPlan(self.problem, assignment)
+            if (after := trial.objective(z)).value < found.value:
+                return trial, after
         return None
 
 
@@ -181,19 +180,18 @@ class SoftPlan:
     def objective(self) -> Objective:
         """The objective as a function of the positions."""
         n, masses = len(self.shares), namespace(self.shares).mean(self.shares, axis=0)
-        return Objective(self.problem.model, self.shares.T @ self._product / n, masses, None)
+        return Objective(self.problem.model, self.shares.T @ self._product / n, masses)
 
-    def improved(self, z: Array) -> SoftPlan | None:
+    def improved(self, found: Evaluation) -> tuple[SoftPlan, Evaluation] | None:
         """Take a mirror descent step, as long as it can be while still lowering the objective."""
-        xp, found, (a, b) = namespace(z), self.objective(z), self.problem.model.lift(z)
+        xp, (a, b) = namespace(self.logits), self.problem.model.lift(found.positions)
         cost = found.crowding + found.attraction * (self._product @ self.problem.model.link(a @ b.T)[0])
         cost = cost / at_least(xp.mean(xp.std(cost, axis=1)), 1e-300)
         for halving in range(HALVINGS):
             rate = self.rate * 2 / 2**halving
-            if (trial := replace(self, logits=self.logits - rate * cost, rate=min(rate, 8))).objective(
-                z
-            ).value < found.value:
-                return trial
+            trial = replace(self, logits=self.logits - rate * cost, rate=min(rate, 8))
+            if (after := trial.objective(found.positions)).value < found.value:
+                return trial, after
         return None
 
     def hardened(self, start: HardPlan) -> HardPlan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hypercell._backend import Array, argsort, namespace, segment_sum
+from hypercell._backend import Array, argsort, like, namespace, segment_sum, to_host
 from hypercell._core.clusters import group_centers
 from hypercell._core.sampling import split_by
 
@@ -51,10 +51,14 @@ def _bisect(x: np.ndarray, rows: np.ndarray, n_parts: int, bounds: Bounds) -> li
     return _bisect(x, rows[order[:cut]], left, bounds) + _bisect(x, rows[order[cut:]], right, bounds)
 
 
-def repair(x: np.ndarray, assignment: np.ndarray, n_prototypes: int, bounds: Bounds) -> np.ndarray:
+def repair(points: Array, given: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """Pool each prototype that is out of bounds with just enough of its nearest, and cut the pool anew."""
-    members, assignment = split_by(assignment, n_prototypes), assignment.copy()
-    centers, sizes = group_centers(x, assignment, n_prototypes)
+    assignment = to_host(given).copy()
+    sizes = np.bincount(assignment, minlength=n_prototypes)
+    if bounds[0] <= sizes.min() and sizes.max() <= bounds[1]:
+        return like(assignment, given)
+    x, members = to_host(points), split_by(assignment, n_prototypes)
+    centers = to_host(group_centers(points, given, n_prototypes)[0])
     norms, pooled = np.vecdot(centers, centers), np.arange(1, n_prototypes + 1)
     for k in np.flatnonzero((sizes < bounds[0]) | (sizes > bounds[1])):
         if bounds[0] <= sizes[k] <= bounds[1]:
@@ -69,12 +73,12 @@ def repair(x: np.ndarray, assignment: np.ndarray, n_prototypes: int, bounds: Bou
         ):
             members[j], assignment[rows], sizes[j], centers[j] = rows, j, len(rows), x[rows].mean(0)
             norms[j] = centers[j] @ centers[j]
-    return assignment
+    return like(assignment, given)
 
 
-def _turn(group: Array) -> Array:
+def _turn(group: Array, n_groups: int) -> Array:
     """Count, for each entry, the earlier ones of its group."""
-    xp, order = namespace(group), argsort(group)
+    xp, order = namespace(group), argsort(group, n_groups)
     turn = xp.empty_like(order)
     turn[order] = xp.arange(len(order), device=order.device) - xp.searchsorted(group[order], group[order])
     return turn
@@ -86,5 +90,5 @@ def admit(assignment: Array, wanted: Array, gain: Array, n_prototypes: int, boun
     sizes = segment_sum(xp.ones_like(assignment), assignment, n_prototypes)
     (cells,) = xp.nonzero((gain > 0) & (wanted != assignment))
     cells = cells[argsort(-gain[cells])]
-    cells = cells[_turn(wanted[cells]) < bounds[1] - sizes[wanted[cells]]]
-    return cells[_turn(assignment[cells]) < sizes[assignment[cells]] - bounds[0]]
+    cells = cells[_turn(wanted[cells], n_prototypes) < bounds[1] - sizes[wanted[cells]]]
+    return cells[_turn(assignment[cells], n_prototypes) < sizes[assignment[cells]] - bounds[0]]

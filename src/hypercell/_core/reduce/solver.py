@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 from scipy import sparse
 
 from hypercell import geometry
-from hypercell._backend import Array, inverse, like, progress, require_memory, segment_argmin, take, to_host
+from hypercell._backend import (
+    Array,
+    inverse,
+    like,
+    map_blocks,
+    progress,
+    require_memory,
+    segment_argmin,
+    take,
+    to_host,
+)
 from hypercell._core.layout import N_NEIGHBORS
-from hypercell._core.neighbors import Cloud, ordered_neighbors
-from hypercell._core.reduce.affinities import SPECTRAL, Sparse, make_affinity
+from hypercell._core.neighbors import Cloud, find_neighbors, ordered_neighbors
+from hypercell._core.reduce.affinities import NEIGHBORS, SPECTRAL, LowRank, Sparse, make_affinity
+from hypercell._core.reduce.grains import Grains, count_grains
 from hypercell._core.reduce.model import Model, plane_width
+from hypercell._core.reduce.objective import PARTNERS
+from hypercell._core.reduce.partition import settle
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds
-from hypercell._core.reduce.start import start_assignment, start_on_support, start_positions
+from hypercell._core.reduce.start import assign_cells, assign_grains, start_on_support, start_positions
 from hypercell.geometry.lorentz import normalize
 
 TOLERANCE = 0.004  # the descent stops when a round lowers the objective by less than this share of it
 MAX_ROUNDS = 100
 SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
 FIRST_STEPS, STEPS = 40, 10  # on the positions, before the first round and after each
-EXACT_PROTOTYPES, PARTNERS = 2500, 1000  # past the first number, sums over pairs use a sample of the second
 
 
 @dataclass(frozen=True)
@@ -40,76 +53,107 @@ class Reduction:
 def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[HardPlan | SoftPlan, Array, list[float]]:
     """Improve plan and positions in turn. Also return the objective, which never rises."""
     constant = plan.problem.affinity.constant(plan.problem.model.loss)
-    history = [float(plan.objective(z).value) + constant]
+    found = plan.objective(z)
+    history = [float(found.value) + constant]
     tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 400  # other models start far from their optimum
     for round_ in progress(range(MAX_ROUNDS + 1), "prototypes"):
-        better = plan.improved(z) if round_ else plan
+        better = plan.improved(found) if round_ else (plan, found)
         if better is None:
             break
-        plan = better
+        plan, found = better
         if not fixed:
-            z = plan.objective.descend(z, STEPS if round_ else FIRST_STEPS, 0.3 if round_ else 1.0)
-        history.append(float(plan.objective(z).value) + constant)
+            found = plan.objective.descend(found, STEPS if round_ else FIRST_STEPS, 0.3 if round_ else 1.0)
+        history.append(float(found.value) + constant)
         if round_ and history[-2] - history[-1] < tolerance * history[-1]:
             break
-    return plan, z, history
+    return plan, found.positions, history
 
 
-def reduce(
-    cloud: Cloud,
-    affinity: str | sparse.csr_array,
-    model: Model,
-    *,
-    group: np.ndarray,
-    counts: np.ndarray,
-    bounds: Bounds,
-    n_comps: int,
-    support: np.ndarray | None,
-    soft: bool,
-    rng: np.random.Generator,
+@dataclass(frozen=True)
+class Request:
+    """What is asked: `counts[g]` prototypes for each group g, or those on the points of a fixed `support`."""
+
+    affinity: str | sparse.csr_array
+    model: Model
+    counts: np.ndarray
+    bounds: Bounds
+    n_comps: int
+    support: np.ndarray | None = None
+    soft: bool = False
+
+    @property
+    def n_prototypes(self) -> int:
+        """In all groups."""
+        return int(self.counts.sum())
+
+    @property
+    def local(self) -> bool:
+        """Whether a cell need only consider its neighbours' prototypes."""
+        spectral = isinstance(self.affinity, str) and self.affinity in SPECTRAL
+        return not (spectral or self.soft) and self.support is None and self.model.kernel != "inner_product"
+
+
+def _descend(
+    asked: Request, cloud: Cloud, similar: Sparse | LowRank, group: np.ndarray, start: Array, rng: np.random.Generator
 ) -> Reduction:
-    """Summarise the cloud by `counts[g]` prototypes for each group g, or on the points of a fixed `support`."""
-    n, m, given = len(cloud), int(counts.sum()), None if isinstance(affinity, str) else affinity
-    model = model if support is not None else replace(model, width=plane_width(m))
-    spectral = given is None and affinity in SPECTRAL
-    local = not spectral and support is None and not soft and model.kernel != "inner_product"
-    if soft:
-        require_memory(SOFT_COPIES * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
-    if not local:
-        require_memory(6 * 8 * m**2, f"This model with {m} prototypes", "Ask for fewer, or keep the default model.")
-    if given is None:
-        order, near = ordered_neighbors(cloud, min(N_NEIGHBORS, n - 1))  # as many as the map, to share its search
-        cloud, order = (
-            Cloud(take(cloud.flat(), order), hyperbolic=False, is_flat=True)
-            if local and affinity == "entropic"
-            else cloud[order],
-            to_host(order),
-        )
-    else:
-        order, near = np.arange(n), given
-    x, group, places = cloud.points, group[order], inverse(order)
+    """Solve from a starting assignment of the cloud's rows."""
+    x, m, fixed = cloud.points, asked.n_prototypes, asked.support is not None
+    model = asked.model if fixed else replace(asked.model, width=plane_width(m))
+    owners = np.repeat(np.arange(len(asked.counts)), asked.counts)
+    groups = (like(group, x), like(owners, x)) if len(asked.counts) > 1 else None
+    first = HardPlan(Problem(similar, model, m, asked.bounds, asked.local, groups), start)
+    z = start_positions(first, cloud, asked.n_comps, rng) if asked.support is None else like(asked.support, x)
+    plan, z, history = alternate(SoftPlan.near(first) if asked.soft else first, z, fixed=fixed)
 
-    if support is not None:
-        assignment = start_on_support(cloud, geometry.to_ball(support) if model.hyperbolic else support, rng)
-    else:
-        assignment = start_assignment(cloud, near, group, counts, bounds, rng)
-
-    similar = make_affinity(affinity, cloud, near) if given is None else Sparse.of(given, x)
-    groups = (like(group, x), like(np.repeat(np.arange(len(counts)), counts), x)) if len(counts) > 1 else None
-    partners = like(rng.choice(m, PARTNERS, replace=False), x) if local and m > EXACT_PROTOTYPES else None
-    start = HardPlan(Problem(similar, model, m, bounds, local, groups, partners), assignment)
-    z = start_positions(start, cloud, n_comps, rng) if support is None else like(support, x)
-    plan, z, history = alternate(SoftPlan.near(start) if soft else start, z, fixed=support is not None)
-
-    hard = plan.hardened(start) if isinstance(plan, SoftPlan) else plan
+    hard = plan.hardened(first) if isinstance(plan, SoftPlan) else plan
+    if model.hyperbolic and not fixed:
+        z = geometry.translate(normalize(plan.objective.masses @ z), like(geometry.origin(asked.n_comps), x), z)
     medoids = to_host(segment_argmin(-hard.centrality(), hard.assignment, m))
-    if model.hyperbolic and support is None:
-        z = geometry.translate(normalize(plan.objective.masses @ z), like(geometry.origin(n_comps), x), z)
+    shares = to_host(plan.shares).astype(np.float32) if isinstance(plan, SoftPlan) else None
     return Reduction(
-        assignment=to_host(hard.assignment)[places],
-        positions=to_host(z),
-        medoids=np.append(order, -1)[medoids],
-        objective=np.array(history),
-        exact=partners is None,
-        plan=to_host(plan.shares).astype(np.float32)[places] if isinstance(plan, SoftPlan) else None,
+        to_host(hard.assignment), to_host(z), medoids, np.array(history), m <= PARTNERS or not asked.local, shares
     )
+
+
+def _of_cells(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Generator) -> Reduction:
+    if isinstance(asked.affinity, str):
+        order, near = ordered_neighbors(cloud, min(N_NEIGHBORS, len(cloud) - 1))  # as the map, to share its search
+        cloud, order = cloud[order], to_host(order)
+        similar = make_affinity(asked.affinity, cloud, near)
+    else:
+        order, near, similar = np.arange(len(cloud)), asked.affinity, Sparse.of(asked.affinity, cloud.points)
+    if asked.support is None:
+        start = assign_cells(cloud, near, group[order], asked.counts, asked.bounds)
+    else:
+        start = start_on_support(
+            cloud, geometry.to_ball(asked.support) if asked.model.hyperbolic else asked.support, rng
+        )
+    found, places = _descend(asked, cloud, similar, group[order], start, rng), inverse(order)
+    plan = None if found.plan is None else found.plan[places]
+    return replace(found, assignment=found.assignment[places], medoids=np.append(order, -1)[found.medoids], plan=plan)
+
+
+def _of_grains(asked: Request, x: Array, group: np.ndarray, n_grains: int, rng: np.random.Generator) -> Reduction:
+    """Solve for grains, and let each cell settle in the prototype of a grain near it."""
+    m, grains = asked.n_prototypes, Grains.of(x, group, asked.counts * n_grains // asked.n_prototypes, rng)
+    near = find_neighbors(cloud := Cloud(grains.means, hyperbolic=False), NEIGHBORS)
+    start, similar = assign_grains(grains, near, asked.counts, asked.bounds), make_affinity(asked.affinity, cloud, near)
+    least, most = (bound * len(cloud) / len(x) for bound in asked.bounds)
+    found = _descend(replace(asked, bounds=(ceil(least), int(most))), cloud, similar, grains.group, start, rng)
+    owners, x = like(found.assignment, x), map_blocks(lambda rows: rows @ grains.whitening, x, width=x.shape[1])
+    assignment, gaps = settle(x, take(owners, grains.options[:, 0]), grains.options[:, 1:], owners, m, asked.bounds)
+    return replace(
+        found, assignment=to_host(assignment), medoids=to_host(segment_argmin(gaps, assignment, m)), exact=False
+    )
+
+
+def reduce(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Generator) -> Reduction:
+    """Summarise the cloud, whose rows each belong to a `group`."""
+    n, m = len(cloud), asked.n_prototypes
+    if asked.soft:
+        require_memory(SOFT_COPIES * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
+    if not asked.local:
+        require_memory(6 * 8 * m**2, f"This model with {m} prototypes", "Ask for fewer, or keep the default model.")
+    if asked.local and isinstance(asked.affinity, str) and (n_grains := count_grains(n, m)):
+        return _of_grains(asked, cloud.flat(), group, n_grains, rng)
+    return _of_cells(asked, cloud, group, rng)

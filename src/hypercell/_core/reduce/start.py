@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -11,7 +14,8 @@ from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, find_neighbors
 from hypercell._core.reduce.affinities import Sparse
-from hypercell._core.reduce.partition import LINKS, smoothing_graph, start_partition
+from hypercell._core.reduce.grains import Grains
+from hypercell._core.reduce.partition import LINKS, partition_cells, partition_grains, smoothing_graph
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.sampling import split_by
@@ -28,41 +32,46 @@ def _strongest(graph: sparse.csr_array) -> np.ndarray:
     return links
 
 
-def _partition(
-    cloud: Cloud,
-    given: sparse.csr_array | Neighbors | None,
-    n_prototypes: int,
-    bounds: Bounds,
-    rng: np.random.Generator,
-) -> Array:
-    if n_prototypes in (1, len(cloud)):
-        return like(np.arange(len(cloud)) % n_prototypes, cloud.points)
-    if isinstance(given, Neighbors):
-        graph, links = smoothing_graph(given)
-    elif given is None or not given.nnz:
-        graph, links = smoothing_graph(find_neighbors(cloud, min(N_NEIGHBORS, len(cloud) - 1)))
-    else:
-        graph = Sparse.of(given, cloud.points).graph
-        links = like(_strongest(graph.to_scipy()), cloud.points)
-    return start_partition(cloud.flat(), graph, links, n_prototypes, bounds, rng)
+def _by_group(partition: Callable[[Any, int], Array], group: np.ndarray, counts: np.ndarray, where: Array) -> Array:
+    """Label the prototypes that `partition(rows, count)` makes of each group."""
+    assignment = like(np.cumsum([0, *counts])[group], where)
+    for rows, count in zip(split_by(group, len(counts)), counts.tolist(), strict=True):
+        some = like(rows, where) if len(counts) > 1 else slice(None)
+        trivial = count in (1, len(rows))
+        assignment[some] += like(np.arange(len(rows)) % count, where) if trivial else partition(some, count)
+    return assignment
 
 
-def start_assignment(
-    cloud: Cloud,
-    near: sparse.csr_array | Neighbors,
-    group: np.ndarray,
-    counts: np.ndarray,
-    bounds: Bounds,
-    rng: np.random.Generator,
+def assign_cells(
+    cloud: Cloud, near: sparse.csr_array | Neighbors, group: np.ndarray, counts: np.ndarray, bounds: Bounds
 ) -> Array:
     """Partition each group on its own, along the cells' neighbours or a given graph."""
-    if len(counts) == 1:
-        return _partition(cloud, near, int(counts[0]), bounds, rng)
-    assignment = like(np.cumsum([0, *counts])[group], cloud.points)
-    for rows, count in zip(split_by(group, len(counts)), counts, strict=True):
-        part, rows = None if isinstance(near, Neighbors) else near[rows][:, rows], like(rows, cloud.points)
-        assignment[rows] += _partition(cloud[rows], part, int(count), bounds, rng)
-    return assignment
+
+    def partition(rows: Array | slice, count: int) -> Array:
+        part, given = cloud[rows], near
+        if len(counts) > 1:
+            given = None if isinstance(near, Neighbors) else near[to_host(rows)][:, to_host(rows)]
+        if isinstance(given, Neighbors):
+            graph, links = smoothing_graph(given)
+        elif given is None or not given.nnz:
+            graph, links = smoothing_graph(find_neighbors(part, min(N_NEIGHBORS, len(part) - 1)))
+        else:
+            graph = Sparse.of(given, cloud.points).graph
+            links = like(_strongest(graph.to_scipy()), cloud.points)
+        return partition_cells(part.flat(), graph, links, count, bounds)
+
+    return _by_group(partition, group, counts, cloud.points)
+
+
+def assign_grains(grains: Grains, near: Neighbors, counts: np.ndarray, bounds: Bounds) -> Array:
+    """Partition each group's grains on its own."""
+
+    def partition(rows: Array | slice, count: int) -> Array:
+        x = grains.means[rows]
+        own = near if len(counts) == 1 else find_neighbors(Cloud(x, hyperbolic=False), min(LINKS, len(x) - 1))
+        return partition_grains(x @ grains.whitening, grains.sizes[rows], own.indices, count, bounds)
+
+    return _by_group(partition, grains.group, counts, grains.means)
 
 
 def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Array:
