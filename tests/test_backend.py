@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from helpers import analyse, contents, refused
 from threadpoolctl import threadpool_info
 
 import hypercell as hc
+from hypercell._backend import run_all, session, together
 
 
 def run(code, **environment):
@@ -23,11 +25,28 @@ def run(code, **environment):
 
 def test_the_same_seed_gives_the_same_bits_on_any_number_of_threads():
     results = []
-    for n_jobs in (1, 3):
+    for n_jobs in (1, 5):
         with hc.settings.override(n_jobs=n_jobs):
-            results.append(contents(analyse(hc.datasets.tree(11_000, n_genes=12))))
+            hc.tl.distr_reduction(large := hc.datasets.tree(50_000, n_genes=12))
+            results.append([contents(large), contents(analyse(hc.datasets.tree(11_000, n_genes=12)))])
             hc.pp.neighbors(hc.datasets.tree(20))  # so that the second run searches anew
     assert results[0] == results[1]
+
+
+def test_nested_work_keeps_its_order_and_a_failure_stops_the_rest():
+    x, done = np.zeros(1), []
+
+    def slow(i):
+        time.sleep(0.01)
+        done.append(i)
+
+    with hc.settings.override(n_jobs=3):
+        with session():
+            found = run_all(lambda i: run_all(lambda j: 10 * i + j, range(10), x), range(10), x)
+        assert np.array_equal(np.ravel(found), np.arange(100))
+        with pytest.raises(ZeroDivisionError), session():
+            together(x, lambda: 1 / 0, lambda: run_all(slow, range(1000), x))
+    assert len(done) < 1000
 
 
 def test_a_run_repeats_and_leaves_global_state_alone(backend, cells):

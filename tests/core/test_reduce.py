@@ -96,10 +96,8 @@ def test_local_wishes_are_the_dense_ones_among_a_cells_options(backend):
     assert_allclose(gain[wanted == best], most[wanted == best], atol=1e-9)
 
 
-def test_the_descent_stops_at_its_tolerance_and_the_sampled_objective_is_near_the_exact_one(monkeypatch):
-    cloud, m = Cloud(blobs([600] * 5)[0], False), 300
-    monkeypatch.setattr(solver, "EXACT_PROTOTYPES", 0)
-    monkeypatch.setattr(solver, "PARTNERS", 120)  # the share that the default samples at its threshold
+def test_the_descent_stops_at_its_tolerance_and_the_sampled_objective_is_near_the_exact_one():
+    cloud, m = Cloud(blobs([600] * 5)[0], False), 1100
     asked = Request("entropic", Model(True, "student", "kl"), np.array([m]), (1, 3000), 2)
     found = reduce(asked, cloud, np.zeros(3000, int), np.random.default_rng(0))
     gains = -np.diff(found.objective[1:]) / found.objective[2:]

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import homogeneity_score
 
 import hypercell as hc
-from hypercell._core.reduce import AFFINITIES, solver
+from hypercell._core.reduce import AFFINITIES, grains
 
 
 def purity(adata, label="branch"):
@@ -35,12 +35,13 @@ def test_the_count_and_the_size_range_hold(backend, analysed, count, sizes):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_distinct_group_of_15_among_10000_gets_its_own_prototype(seed):
-    x, label = blobs([4000, 3000, 2985, 15], 20, seed=seed)
+@pytest.mark.parametrize(("many", "least"), [(4000, 14), (54_000, 12)])
+def test_a_distinct_group_of_15_gets_its_own_prototype(seed, many, least):
+    x, label = blobs([many, 3000, 2985, 15], 20, seed=seed)
     hc.tl.distr_reduction(adata := make(x), rng=seed)
     found = adata.obs["prototype"].to_numpy()
     own = found == adata.obs["prototype"][label == 3].mode()[0]
-    assert own[label == 3].sum() >= 14
+    assert own[label == 3].sum() >= least
     assert own[label != 3].sum() <= 2
 
 
@@ -98,14 +99,38 @@ def test_a_grid_stays_fixed_and_sorts_the_cells(backend, analysed):
     assert purity(analysed) > 0.7
 
 
-def test_sampled_pairs_are_recorded_as_inexact_and_lose_little(analysed, monkeypatch):
-    hc.tl.distr_reduction(analysed, 100)
-    exact = purity(analysed)
-    monkeypatch.setattr(solver, "EXACT_PROTOTYPES", 50)
-    monkeypatch.setattr(solver, "PARTNERS", 40)
-    hc.tl.distr_reduction(analysed, 100)
-    assert not analysed.uns["prototype"]["params"]["exact_objective"]
-    assert purity(analysed) > exact - 0.02
+@pytest.fixture
+def in_grains(monkeypatch):
+    monkeypatch.setattr(grains, "LEAST_GRAINS", 0)
+
+
+@pytest.mark.parametrize("sizes", [None, (60, 90)])
+def test_grains_keep_the_count_the_sizes_the_groups_and_the_medoids(backend, in_grains, sizes):
+    x, label = blobs([750] * 8)
+    adata = make(x, label=label, sample=np.where(np.arange(6000) < 70, "small", np.arange(6000) % 2))
+    hc.tl.distr_reduction(adata, 80, groupby="sample", size_range=sizes)
+    stored, found = adata.uns["prototype"], adata.obs["prototype"].value_counts()
+    assert not stored["params"]["exact_objective"]
+    assert len(found) == 80
+    assert found.between(*stored["params"]["size_range"]).all()
+    assert purity(adata, "sample") == pytest.approx(1)
+    assert purity(adata, "label") > (0.9 if sizes else 0.99)
+    assert list(adata.obs["prototype"][stored["medoids"]]) == list(stored["names"])
+
+
+def test_grains_are_as_pure_as_single_cells(monkeypatch):
+    hc.tl.distr_reduction(adata := hc.datasets.tree(9000, n_batches=1, depth=4))
+    by_cells = purity(adata)
+    monkeypatch.setattr(grains, "LEAST_GRAINS", 0)
+    hc.tl.distr_reduction(adata)
+    assert by_cells != purity(adata) > by_cells - 0.01
+
+
+def test_grains_take_many_copies_of_one_cell(in_grains):
+    x = blobs([3000])[0]
+    x[:2500] = x[0]
+    hc.tl.distr_reduction(adata := make(x), 40)
+    assert adata.obs["prototype"].value_counts().between(9, 300).sum() == 40
 
 
 def test_more_prototypes_than_distinct_cells_are_refused():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hypercell._backend import argsort
+from hypercell._backend import Array, argsort, like
 
 OUTLIER = 6.0  # rows beyond this many typical radii do not shape a fit
 
@@ -31,3 +31,8 @@ def split_by(group: np.ndarray, n_groups: int) -> list[np.ndarray]:
     """List each group's rows."""
     order = argsort(group, n_groups)
     return np.split(order, np.cumsum(np.bincount(group, minlength=n_groups))[:-1])
+
+
+def members(group: np.ndarray, n_groups: int, where: Array) -> list[Array | slice]:
+    """Give each group's rows as an index into arrays like `where`; for one group, an index that copies nothing."""
+    return [like(rows, where) for rows in split_by(group, n_groups)] if n_groups > 1 else [slice(None)]

@@ -28,7 +28,7 @@ from hypercell.geometry.lorentz import normalize, pairwise_cosh
 N_NEIGHBORS = 30
 PERPLEXITY_SHARE = 0.6  # of the neighbours; flatter than t-SNE's third, which keeps more of them
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
-BEACONS, LATE_BEACONS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
+BEACONS, LATE_BEACONS = 48, 16  # cells to which all others keep their path lengths; few suffice to hold an order
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
 FLATTENING = 0.85  # the power of path lengths that is drawn, so that long stems and gaps leave room for the forks
 FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim

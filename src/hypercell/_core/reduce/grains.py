@@ -6,23 +6,25 @@ A grain holds the cells nearest to one seed cell. Its mean has little of their n
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from hypercell._backend import Array, like, namespace, take, to_host
+from hypercell._backend import Array, like, map_blocks, namespace, segment_argmin, take, to_host
 from hypercell._core.clusters import group_centers, whitening
 from hypercell._core.neighbors import Cloud, search, search_roughly
-from hypercell._core.sampling import split_by
+from hypercell._core.reduce.partition import settle
+from hypercell._core.reduce.sizes import Bounds
+from hypercell._core.sampling import members
 
-MANY_CELLS = 20_000  # fewer are quick enough one by one
-GRAINS, LEAST_GRAINS = 8, 4000  # for each prototype, and in all; prototypes are then as pure as those of single cells
+GRAINS, LEAST_GRAINS = 8, 12_000  # for each prototype, and in all; fewer cost purity, and fewer cells are quick anyway
 OPTIONS = 5  # grains near a cell, whose prototypes it may join
 
 
 def count_grains(n_cells: int, n_prototypes: int) -> int:
     """Say how many grains to make: none if they would save little."""
     n_grains = max(GRAINS * n_prototypes, LEAST_GRAINS)
-    return n_grains if n_cells > max(MANY_CELLS, 4 * n_grains) else 0
+    return n_grains if n_cells > 4 * n_grains else 0
 
 
 def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
@@ -45,25 +47,36 @@ def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
 
 @dataclass(frozen=True)
 class Grains:
-    """The grains' means, sizes and groups, and what ties the cells to them."""
+    """Cells, pooled within their groups."""
 
+    cells: Array
+    rows: list[Array | slice]  # of each group's cells
     means: Array
     sizes: Array
-    group: np.ndarray
+    group: np.ndarray  # of each grain
     options: Array  # the grains near each cell, its own first
     whitening: Array  # discounts the directions in which a grain's cells scatter
 
     @classmethod
     def of(cls, x: Array, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> Grains:
         """Pool the rows of `x`, within each group g into about `wanted[g]` grains."""
-        xp, counts = namespace(x), list[int]()
+        xp, rows, counts = namespace(x), members(group, len(wanted), x), list[int]()
         options = xp.empty((len(x), OPTIONS), dtype=xp.int32, device=x.device)
-        for rows, n_seeds in zip(split_by(group, len(wanted)), wanted.tolist(), strict=True):
-            some = like(rows, x) if len(wanted) > 1 else slice(None)
-            found, count = _sow(x[some], min(n_seeds, len(rows)), rng)
+        for some, n_seeds in zip(rows, np.minimum(wanted, np.bincount(group)), strict=True):
+            found, count = _sow(x[some], int(n_seeds), rng)
             options[some] = found + sum(counts)
             counts.append(count)
         means, sizes = group_centers(x, options[:, 0], sum(counts))
-        some = slice(None, None, len(x) // 10_000 + 1)
+        some = slice(None, None, len(x) // 5000 + 1)
         matrix = whitening(to_host(x[some] - take(means, options[some, 0])))
-        return cls(means, sizes, np.repeat(np.arange(len(wanted)), counts), options, like(matrix, x))
+        return cls(x, rows, means, sizes, np.repeat(np.arange(len(wanted)), counts), options, like(matrix, x))
+
+    def spread(self, owners: Array, counts: np.ndarray, bounds: Bounds) -> tuple[Array, Array]:
+        """Settle each cell in the prototype that owns a grain near it. Also find the cell nearest to each's centre."""
+        xp, x = namespace(owners), map_blocks(lambda x: x @ self.whitening, self.cells, width=len(self.whitening))
+        assignment, gaps = take(owners, self.options[:, 0]), xp.empty_like(x[:, 0])
+        for rows, (first, end) in zip(self.rows, pairwise([0, *np.cumsum(counts).tolist()]), strict=True):
+            nearby = self.options[rows, 1:]
+            found, gaps[rows] = settle(x[rows], assignment[rows] - first, nearby, owners - first, end - first, bounds)
+            assignment[rows] = found + first
+        return assignment, segment_argmin(gaps, assignment, int(counts.sum()))

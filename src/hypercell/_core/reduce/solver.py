@@ -13,11 +13,9 @@ from hypercell._backend import (
     Array,
     inverse,
     like,
-    map_blocks,
     progress,
     require_memory,
     segment_argmin,
-    take,
     to_host,
 )
 from hypercell._core.layout import N_NEIGHBORS
@@ -26,7 +24,6 @@ from hypercell._core.reduce.affinities import NEIGHBORS, SPECTRAL, LowRank, Spar
 from hypercell._core.reduce.grains import Grains, count_grains
 from hypercell._core.reduce.model import Model, plane_width
 from hypercell._core.reduce.objective import PARTNERS
-from hypercell._core.reduce.partition import settle
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.reduce.start import assign_cells, assign_grains, start_on_support, start_positions
@@ -35,7 +32,7 @@ from hypercell.geometry.lorentz import normalize
 TOLERANCE = 0.004  # the descent stops when a round lowers the objective by less than this share of it
 MAX_ROUNDS = 100
 SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
-FIRST_STEPS, STEPS = 40, 10  # on the positions, before the first round and after each
+STEPS = 8  # on the positions in each round; more lower the objective no sooner
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[Hard
             break
         plan, found = better
         if not fixed:
-            found = plan.objective.descend(found, STEPS if round_ else FIRST_STEPS, 0.3 if round_ else 1.0)
+            found = plan.objective.descend(found, STEPS, (round_ + 1) ** -0.5)
         history.append(float(found.value) + constant)
         if round_ and history[-2] - history[-1] < tolerance * history[-1]:
             break
@@ -135,16 +132,16 @@ def _of_cells(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Ge
 
 def _of_grains(asked: Request, x: Array, group: np.ndarray, n_grains: int, rng: np.random.Generator) -> Reduction:
     """Solve for grains, and let each cell settle in the prototype of a grain near it."""
-    m, grains = asked.n_prototypes, Grains.of(x, group, asked.counts * n_grains // asked.n_prototypes, rng)
+    grains = Grains.of(x, group, asked.counts * n_grains // asked.n_prototypes, rng)
     near = find_neighbors(cloud := Cloud(grains.means, hyperbolic=False), NEIGHBORS)
-    start, similar = assign_grains(grains, near, asked.counts, asked.bounds), make_affinity(asked.affinity, cloud, near)
-    least, most = (bound * len(cloud) / len(x) for bound in asked.bounds)
-    found = _descend(replace(asked, bounds=(ceil(least), int(most))), cloud, similar, grains.group, start, rng)
-    owners, x = like(found.assignment, x), map_blocks(lambda rows: rows @ grains.whitening, x, width=x.shape[1])
-    assignment, gaps = settle(x, take(owners, grains.options[:, 0]), grains.options[:, 1:], owners, m, asked.bounds)
-    return replace(
-        found, assignment=to_host(assignment), medoids=to_host(segment_argmin(gaps, assignment, m)), exact=False
+    start, similar = (
+        assign_grains(grains, near, asked.counts, asked.bounds),
+        make_affinity(str(asked.affinity), cloud, near),
     )
+    sizes = ceil(asked.bounds[0] * len(cloud) / len(x)), asked.bounds[1] * len(cloud) // len(x)
+    found = _descend(replace(asked, bounds=sizes), cloud, similar, grains.group, start, rng)
+    assignment, medoids = grains.spread(like(found.assignment, x), asked.counts, asked.bounds)
+    return replace(found, assignment=to_host(assignment), medoids=to_host(medoids), exact=False)
 
 
 def reduce(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Generator) -> Reduction:

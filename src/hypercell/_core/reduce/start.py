@@ -18,7 +18,7 @@ from hypercell._core.reduce.grains import Grains
 from hypercell._core.reduce.partition import LINKS, partition_cells, partition_grains, smoothing_graph
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
-from hypercell._core.sampling import split_by
+from hypercell._core.sampling import members
 
 LAYOUT_NEIGHBORS = 8  # among prototypes, for their starting positions
 
@@ -35,10 +35,8 @@ def _strongest(graph: sparse.csr_array) -> np.ndarray:
 def _by_group(partition: Callable[[Any, int], Array], group: np.ndarray, counts: np.ndarray, where: Array) -> Array:
     """Label the prototypes that `partition(rows, count)` makes of each group."""
     assignment = like(np.cumsum([0, *counts])[group], where)
-    for rows, count in zip(split_by(group, len(counts)), counts.tolist(), strict=True):
-        some = like(rows, where) if len(counts) > 1 else slice(None)
-        trivial = count in (1, len(rows))
-        assignment[some] += like(np.arange(len(rows)) % count, where) if trivial else partition(some, count)
+    for rows, size, count in zip(members(group, len(counts), where), np.bincount(group), counts.tolist(), strict=True):
+        assignment[rows] += like(np.arange(size) % count, where) if count in (1, size) else partition(rows, count)
     return assignment
 
 
