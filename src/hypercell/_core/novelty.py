@@ -13,7 +13,8 @@ import numpy as np
 from hypercell import geometry
 from hypercell._backend import Array, like, to_host
 from hypercell._core.cloud import Cloud
-from hypercell._core.neighbors import search
+from hypercell._core.neighbors import Graph, Index, search
+from hypercell.geometry.lorentz import normalize
 
 SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a neighbourhood
 NEIGHBORS = 15
@@ -24,15 +25,11 @@ NOISE, LEAST_OFFSET, SPREAD = 0.1, 0.37, 10.0
 MAX_EXCESS = 0.15  # no alignment of the same types left more, so a query that is all new is still seen to be
 
 
-def _nearest(cloud: Cloud, queries: Cloud, k: int) -> np.ndarray:
-    return to_host(search(cloud, queries, min(k, len(cloud))).indices)
-
-
 def _residuals(x: np.ndarray, reference: Cloud, near: np.ndarray) -> np.ndarray:
     """Give the way from the mean of each row's nearest reference cells to the row."""
-    group = like(np.arange(near.size) // near.shape[1], reference.points)
-    means = to_host(reference[like(near.ravel(), reference.points)].centers(group, len(near)).points)
-    return geometry.to_tangent(means, x) if reference.hyperbolic else x - means
+    shares = like(np.full(near.shape, 1 / near.shape[1]), reference.points)
+    means = to_host(Graph.from_rows(like(near, shares), shares) @ reference.points)
+    return geometry.to_tangent(normalize(means), x) if reference.hyperbolic else x - means
 
 
 @dataclass(frozen=True)
@@ -45,19 +42,24 @@ class Novelty:
     @classmethod
     def of(cls, sample: Cloud, reference: Cloud) -> Novelty:
         """Score a sample that is on the host, against a reference on the backend."""
-        near = _nearest(reference, Cloud(like(sample.points, reference.points), sample.hyperbolic), NEIGHBORS)
+        index = Index.of(reference, NEIGHBORS + 1)
+
+        def nearest(x: Array, k: int) -> np.ndarray:
+            return to_host(index.nearest(Cloud(x, reference.hyperbolic), min(k, len(reference))).indices)
+
+        near = nearest(like(sample.points, reference.points), NEIGHBORS)
         # Some of the guides' own residuals show what the slope and the scatter of the reference are there.
         more = np.arange(0, len(reference), len(reference) // 500 + 1)  # for the scatter, if the sample is tiny
         guides, places = np.unique(np.append(near[:, ::3], more), return_inverse=True)
-        theirs = _nearest(reference, reference[like(guides, reference.points)], NEIGHBORS + 1)
-        usual = _residuals(to_host(reference[like(guides, reference.points)].points), reference, theirs[:, 1:])
+        theirs = reference.points[like(guides, reference.points)]
+        usual = _residuals(to_host(theirs), reference, nearest(theirs, NEIGHBORS + 1)[:, 1:])
         values, axes = np.linalg.eigh(usual.T @ usual / len(usual))
         whitening = axes / np.sqrt(np.maximum(values, 0) + 0.05 * values.mean() + 1e-300)
         usual, places = usual @ whitening, places[: -len(more)].reshape(len(near), -1)
         offsets = _residuals(sample.points, reference, near) @ whitening - usual[places].mean(1)
         scatter = np.vecdot(usual, usual)[places].mean(1) + 0.01 * usual.shape[1]
 
-        peers = _nearest(sample, sample, NEIGHBORS)
+        peers = search(sample, sample, min(NEIGHBORS, len(sample))).indices
         common, single = offsets[peers].mean(1), np.vecdot(offsets, offsets)[peers].mean(1)
         chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * single  # what averaging over too few cells adds
         sizes = ((np.vecdot(common, common) - chance) / scatter[peers].mean(1))[peers].mean(1)
@@ -67,4 +69,4 @@ class Novelty:
 
     def apply(self, x: Array) -> Array:
         """Give each new cell the score of its nearest in the sample, as a column."""
-        return self.scores[search(self.sample, Cloud(x, self.sample.hyperbolic), 1).indices]
+        return self.scores[Index.rough(self.sample).nearest(Cloud(x, self.sample.hyperbolic), 1).indices]

@@ -113,7 +113,7 @@ def knn_auc(
     >>> hc.metrics.knn_auc(adata, "branch", "batch") > 0.9
     True
     """
-    from scipy.stats import rankdata
+    from sklearn.metrics import roc_auc_score
 
     source, labels = read_cells(adata, use_rep), read_classes(adata, label_key)
     batches = _several(adata, batch_key) if batch_key else Labels.uniform(adata.n_obs)
@@ -124,10 +124,8 @@ def knn_auc(
     for b in range(len(batches)):
         own = (batch == b) & ~np.isnan(shares[:, 0])
         truth = labels.codes[own, None] == np.arange(len(labels))
-        hits, misses = truth.sum(0), (~truth).sum(0)
-        wins = (rankdata(shares[own], axis=0) * truth).sum(0) - hits * (hits + 1) / 2  # Mann and Whitney's U
-        if (scored := (hits * misses > 0) & shares[own].any(0)).any():
-            areas.append((wins[scored] / (hits * misses)[scored]).mean())
+        if (scored := truth.any(0) & ~truth.all(0) & shares[own].any(0)).any():
+            areas.append(np.mean([roc_auc_score(truth[:, j], shares[own, j]) for j in np.flatnonzero(scored)]))
     if not areas:
         raise ValueError(f"obs[{label_key!r}] needs two labels in one batch, and labelled cells to compare them with.")
     return float(np.mean(areas))

@@ -12,22 +12,12 @@ from hypercell._adata.options import Seed, as_seed
 from hypercell._adata.reader import read, read_cells
 from hypercell._backend import like, namespace, session
 from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import group_centers, lloyd, spread_out
+from hypercell._core.clusters import group_centers
 
 if TYPE_CHECKING:
     from anndata import AnnData
-    from scipy import sparse
 
 LAID_OUT = 3000  # prototypes whose positions are scored
-RESTARTS, STEPS = 5, 20  # of k-means on the positions
-
-
-def _information(counts: sparse.csr_array) -> tuple[float, float, float]:
-    """Return a sparse table's mutual information, and the entropies of its rows and of its columns."""
-    from scipy.stats import entropy
-
-    rows, columns = entropy(counts.sum(1)), entropy(counts.sum(0))
-    return rows + columns - entropy(counts.data), rows, columns
 
 
 def _silhouette(cloud: Cloud, label: np.ndarray, mass: np.ndarray) -> float:
@@ -45,27 +35,28 @@ def _silhouette(cloud: Cloud, label: np.ndarray, mass: np.ndarray) -> float:
 
 
 def _clusters(cloud: Cloud, k: int, rng: np.random.Generator) -> np.ndarray:
+    from sklearn.cluster import KMeans
+
     x = cloud.points
     v = geometry.to_tangent(geometry.frechet_mean(x), x) if cloud.hyperbolic else x - x.mean(0)
-    tries = [lloyd(v, v[spread_out(v, k, rng)], STEPS) for _ in range(RESTARTS)]
-    return min(tries, key=lambda found: ((v - found[0][found[1]]) ** 2).sum())[1]
+    return KMeans(min(k, len(np.unique(v, axis=0))), n_init=5, random_state=rng.integers(2**31)).fit_predict(v)
 
 
 def _label_scores(prototypes: Prototypes, labels: Labels, rng: np.random.Generator) -> dict[str, float]:
+    from sklearn.metrics import homogeneity_score, normalized_mutual_info_score
+
     group, m, known = prototypes.cells.codes, len(prototypes.cells), labels.codes >= 0
     majority, purity = labels.majority(group, m)
-    information, _, label_entropy = _information(labels.tally(group, m))
     some = rng.permutation(np.flatnonzero(majority >= 0))[:LAID_OUT]
-    cloud, scored = Cloud(prototypes.positions[some], prototypes.hyperbolic), np.isin(group, some)
+    cloud, scored = Cloud(prototypes.positions[some], prototypes.hyperbolic), np.isin(group, some) & known
     cluster = np.zeros(m, int)
     cluster[some] = _clusters(cloud, min(len(labels), len(some)), rng)
-    shared, *entropies = _information(labels[scored].tally(cluster[group[scored]], len(labels)))
     return {
         "purity": np.nanmean(purity),
-        "homogeneity": information / label_entropy if label_entropy else 1.0,
+        "homogeneity": homogeneity_score(labels.codes[known], group[known]),
         "recovery": pd.Series(majority[group] == labels.codes)[known].groupby(labels.codes[known]).mean().mean(),
         "silhouette": _silhouette(cloud, majority[some], prototypes.sizes[some].astype(float)),
-        "nmi": 2 * shared / sum(entropies) if sum(entropies) else 1.0,
+        "nmi": normalized_mutual_info_score(labels.codes[scored], cluster[group[scored]]),
     }
 
 

@@ -106,8 +106,8 @@ def _transfer(replay: Replay, labels: Labels) -> tuple[pd.Categorical, np.ndarra
     return winners, shares * (1 - novelty)
 
 
-def _claim(query: AnnData, records: dict[str, Record], columns: list[str]) -> None:
-    """Refuse to overwrite what no earlier projection wrote."""
+def _claim(query: AnnData, records: dict[str, Record], columns: list[str]) -> list[str]:
+    """Refuse to overwrite what no earlier projection wrote, and list the columns that one did."""
     for key, record in records.items():
         if not isinstance(record.model, Foreign):
             claim(query, key, record.step)
@@ -118,6 +118,7 @@ def _claim(query: AnnData, records: dict[str, Record], columns: list[str]) -> No
     claim(query, PROJECTION, "tl.project")
     if taken := [name for name in columns if name in query.obs.columns and name not in ours]:
         raise ValueError(f"The query has its own obs[{taken[0]!r}], which would be overwritten. Rename or delete it.")
+    return ours
 
 
 @session()
@@ -170,7 +171,7 @@ def project(
     records, wanted = _results(reference), {name: read_classes(reference, name) for name in as_list(labels)}
     read_design(query, batch_key, None, fit_on)
     columns = [NOVELTY, *(f"{name}_{part}" for name in wanted for part in ("predicted", "confidence"))]
-    _claim(query, records, columns)
+    earlier = _claim(query, records, columns)
 
     replay = Replay(query, reference, _common_space(records), batch_key, fit_on, as_seed(rng))
     for key, record in records.items():
@@ -191,8 +192,7 @@ def project(
             obsm[key] = (
                 points.map(geometry.to_ball, points.shape[1] - 1) if record.step == STEPS[MAP] else points
             ).values
-    earlier = find_record(query, PROJECTION)
-    params = {"columns": as_stored(dict.fromkeys(columns + (as_list(earlier.params["columns"]) if earlier else [])))}
+    params = {"columns": as_stored(dict.fromkeys(columns + earlier))}
     log = Record("tl.project", params, None, Foreign(), name_run(params))
     palettes = {f"{name}_predicted_colors": colors for name in wanted if (colors := read_palette(reference, name))}
     write(query, obsm=obsm, obs=obs, uns=replay.records | {PROJECTION: log} | palettes)

@@ -9,26 +9,29 @@ import numpy as np
 
 from hypercell._adata.models.base import Extension, Model, Newcomers, coincide
 from hypercell._adata.table import Table
-from hypercell._core.embed import SpectralEmbedding
+from hypercell._core.embed import Descent, SpectralEmbedding
 
-STORED = ("center", "scale", "landmarks", "projection", "positions", "n_steps", "reach", "momentum", "max_step")
+STORED = ("center", "scale", "landmarks", "projection", "positions", "reach")
+DESCENT = ("n_steps", "rough_steps", "momentum", "max_step")  # version 1 had no rough steps
 
 
 @dataclass(frozen=True)
 class Spectral(Model):
     """The spectral embedding, with the names of the variables if it was of those."""
 
-    kind, row_wise = "spectral", True
+    kind, version, row_wise = "spectral", 2, True
     embedding: SpectralEmbedding
     variables: np.ndarray | None
 
     def parts(self) -> dict[str, Any]:
         described = {"curvature": -(self.embedding.scale**2), "variables": self.variables}
-        return {name: getattr(self.embedding, name) for name in STORED} | described
+        descent = {name: getattr(self.embedding.descent, name) for name in DESCENT}
+        return {name: getattr(self.embedding, name) for name in STORED} | descent | described
 
     @classmethod
     def read(cls, parts: dict[str, Any]) -> Self:
-        return cls(SpectralEmbedding(**{name: parts[name] for name in STORED}), parts.get("variables"))
+        descent = Descent(**{name: parts[name] for name in DESCENT if name in parts})
+        return cls(SpectralEmbedding(**{name: parts[name] for name in STORED}, descent=descent), parts.get("variables"))
 
     def apply(self, table: Table) -> Table:
         """Embed rows."""

@@ -10,21 +10,17 @@ from scipy.linalg import orthogonal_procrustes
 from hypercell import geometry
 from hypercell._backend import Array, at_least, map_blocks, namespace, run_all, smallest
 from hypercell._core.clusters import squared_distances
+from hypercell._core.embed.stress import Descent
 from hypercell._core.sampling import inliers
-from hypercell.geometry.lorentz import pairwise_cosh
 
 SAMPLE_SIZE = 2000  # cells that the fit looks at
-FULL_LANDMARKS = 64  # with all dimensions kept the map is nearly linear, and more change nothing
 FEW_LANDMARKS = 400  # fewer estimate the leading directions worse than PCA does
 FULL_RADIUS = 0.25  # RMS radius with all dimensions kept: more curvature only loses neighbours there
 RADII = (0.25, 0.7, 1.1, 1.6, 2.2)  # RMS radii tried in few dimensions
 TRIAL_SIZE = 1000  # cells on which they are compared
 NEIGHBOR_WORTH = 2.0  # in that comparison, 1% of neighbours is worth 2% of stress
 MAX_REACH = 5.0  # inputs are compressed past this scaled radius, and never get beyond 1.5 times it
-LANDMARK_STEPS, CELL_STEPS = 60, 15
-INVERSION_STEPS = 8  # each gains a digit
-MAX_STEP = 0.5  # curvature amplifies errors, so longer steps can send an outlier off for good
-MOMENTUM = 0.7  # of those steps against stress; more overshoots within so few
+LANDMARK_DESCENT, CELL_DESCENT = Descent(60, 45), Descent(15, 11)  # half as many steps leave a tenth more stress
 
 
 @dataclass(frozen=True)
@@ -36,10 +32,8 @@ class SpectralEmbedding:
     landmarks: Array  # centred and scaled
     projection: Array  # the Nyström matrix: from cosh(distances to the landmarks) to space coordinates
     positions: Array  # of the landmarks, on the hyperboloid
-    n_steps: int  # of refinement against stress
+    descent: Descent
     reach: float = MAX_REACH
-    momentum: float = MOMENTUM
-    max_step: float = MAX_STEP
 
     def apply(self, x: Array) -> Array:
         """Embed rows, each on its own."""
@@ -49,17 +43,13 @@ class SpectralEmbedding:
         xp = namespace(x)
         targets = xp.sqrt(squared_distances(_compress((x - self.center) * self.scale, self.reach), self.landmarks))
         z = geometry.from_space(xp.cosh(targets) @ self.projection)
-        return (
-            _reduce_stress(z, self.positions, targets, self.n_steps, self.momentum, self.max_step)
-            if self.n_steps
-            else z
-        )
+        return self.descent(z, self.positions, targets) if self.descent.n_steps else z
 
     def invert(self, z: Array) -> Array:
         """Find the input rows that are embedded at `z`. Needs all dimensions."""
         xp, goal = namespace(z), _unbend(z)
         scaled = goal
-        for _ in range(INVERSION_STEPS):  # a fixed-point iteration: in the input's axes the map is nearly the identity
+        for _ in range(8):  # in the input's axes the map is nearly the identity, so each step gains a digit
             reached = xp.cosh(xp.sqrt(squared_distances(scaled, self.landmarks))) @ self.projection
             scaled = scaled + goal - _unbend(geometry.from_space(reached))
         return scaled / self.scale + self.center
@@ -82,31 +72,6 @@ def _compress(x: Array, reach: float = MAX_REACH) -> Array:
     return x * ((1.5 - 0.5 * reach / radius) * reach / radius)
 
 
-def _reduce_stress(
-    z: Array,
-    anchors: Array | None,
-    targets: Array,
-    n_steps: int,
-    momentum: float = MOMENTUM,
-    max_step: float = MAX_STEP,
-) -> Array:
-    """Move `z` so that its distances to the anchors, by default to itself, approach `targets`."""
-    xp = namespace(z)
-    weights = 1 / (targets + 0.2 * xp.mean(targets, axis=1, keepdims=True))  # as Sammon's, to favour near landmarks
-    weights = weights / xp.sum(weights, axis=1, keepdims=True)
-    velocity = xp.zeros_like(z[:, 1:])
-    for _ in range(n_steps):
-        others = z if anchors is None else anchors
-        cosh = pairwise_cosh(z, others)
-        sinh = xp.sqrt(cosh * cosh - (1 - 1e-10))
-        pull = weights * (xp.log(cosh + sinh) - targets) / sinh
-        step = pull @ others - xp.vecdot(pull, cosh)[:, None] * z
-        velocity = momentum * velocity + step[:, 1:] - step[:, :1] * z[:, 1:] / (1 + z[:, :1])
-        velocity /= at_least(xp.sqrt(xp.vecdot(velocity, velocity)) / max_step, 1.0)[:, None]
-        z = geometry.from_tangent(z, velocity)
-    return z
-
-
 def _strain_solution(landmarks: np.ndarray, n_comps: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the landmarks' distances and the Nyström matrix, from the most negative eigenvalues of cosh(d)."""
     distances = np.sqrt(squared_distances(landmarks, landmarks))
@@ -118,19 +83,19 @@ def _strain_solution(landmarks: np.ndarray, n_comps: int) -> tuple[np.ndarray, n
 
 
 def _fit_full(x: np.ndarray, center: np.ndarray, scale: float, radius: float) -> SpectralEmbedding:
-    axes = np.eye(x.shape[1]) * radius  # as landmarks, they keep directions in which only rare cells vary
-    landmarks = _compress(np.vstack([x[:FULL_LANDMARKS] - center, axes, -axes]) * scale)
+    axes = np.eye(x.shape[1]) * radius  # as landmarks, they serve better than cells do
+    landmarks = _compress(np.vstack([axes, -axes]) * scale)
     distances, projection = _strain_solution(landmarks, x.shape[1])
     space = np.cosh(distances) @ projection
     turn = orthogonal_procrustes(space, landmarks)[0]  # so that each coordinate follows one input column
-    return SpectralEmbedding(center, scale, landmarks, projection @ turn, geometry.from_space(space @ turn), 0)
+    return SpectralEmbedding(center, scale, landmarks, projection @ turn, geometry.from_space(space @ turn), Descent(0))
 
 
 def _fit_few(x: np.ndarray, center: np.ndarray, scale: float, n_comps: int) -> SpectralEmbedding:
     landmarks = _compress((x[: max(FEW_LANDMARKS, 4 * n_comps)] - center) * scale)
     distances, projection = _strain_solution(landmarks, n_comps)
-    positions = _reduce_stress(geometry.from_space(np.cosh(distances) @ projection), None, distances, LANDMARK_STEPS)
-    return SpectralEmbedding(center, scale, landmarks, projection, positions, CELL_STEPS)
+    positions = LANDMARK_DESCENT(geometry.from_space(np.cosh(distances) @ projection), None, distances)
+    return SpectralEmbedding(center, scale, landmarks, projection, positions, CELL_DESCENT)
 
 
 def _loss(model: SpectralEmbedding, x: np.ndarray) -> float:
@@ -152,6 +117,4 @@ def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> S
     if n_comps == x.shape[1]:
         return _fit_full(x, center, (given or (FULL_RADIUS,))[0] / radius, radius)
     models = run_all(lambda size: _fit_few(x, center, size / radius, n_comps), given or RADII, x)
-    if given:
-        return models[0]
-    return models[np.argmin(run_all(lambda model: _loss(model, x[-TRIAL_SIZE:]), models, x))]
+    return models[0 if given else np.argmin(run_all(lambda model: _loss(model, x[-TRIAL_SIZE:]), models, x))]

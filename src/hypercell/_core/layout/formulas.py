@@ -22,13 +22,3 @@ def tether(chord: Array, goal: Array) -> Array:
     sinh = (half * (half + TWO)) ** HALF
     growth = half + sinh + ONE
     return (growth - goal) / ((growth + goal) * (sinh + NEAR))
-
-
-def field(potential: Array, corner: Array, stride: int, across: int, along_share: Array, across_share: Array) -> Array:
-    """Interpolate a flattened grid's central differences along one axis, in the square that starts at `corner`."""
-    near = (potential[corner + stride] - potential[corner - stride]) * (ONE - along_share)
-    near += (potential[corner + 2 * stride] - potential[corner]) * along_share
-    corner = corner + across
-    far = (potential[corner + stride] - potential[corner - stride]) * (ONE - along_share)
-    far += (potential[corner + 2 * stride] - potential[corner]) * along_share
-    return HALF * (near + (far - near) * across_share)

@@ -7,9 +7,9 @@ from numpy import float32, ndarray
 
 from hypercell._backend.jit import formula, kernel
 from hypercell._core.adam import adam
-from hypercell._core.layout.formulas import ONE, RIM, TWO, field, similarity, tether
+from hypercell._core.layout.formulas import HALF, ONE, RIM, TWO, similarity, tether
 
-for _function in (adam, field, similarity, tether):
+for _function in (adam, similarity, tether):
     formula(_function)
 
 
@@ -75,8 +75,8 @@ def move(axes: tuple[int, ...], first: int, last: int, state: tuple, pushes: tup
         if side:
             x, y = cells[i, 0] * scale + float32(side // 2), cells[i, 1] * scale + float32(side // 2)
             corner, x, y = int(x) * side + int(y), x - float32(int(x)), y - float32(int(y))
-            total[0] += strength * field(flat, corner, side, 1, x, y)
-            total[1] += strength * field(flat, corner, 1, side, y, x)
+            total[0] += strength * _field(flat, corner, side, 1, x, y)
+            total[1] += strength * _field(flat, corner, 1, side, y, x)
         else:
             _squares(n_dims, cells, i, crowd, squares)
             for j in range(crowd.shape[1]):
@@ -116,3 +116,16 @@ def _add_pulls(n_dims: int, cells: ndarray, i: int, others: ndarray, slopes: nda
         for j in range(others.shape[1]):
             along += slopes[j] * (cells[i, k] - others[k, j])
         total[k] += along
+
+
+@formula
+def _field(
+    potential: ndarray, corner: int, stride: int, across: int, along_share: float32, across_share: float32
+) -> float32:
+    """Interpolate a flattened grid's central differences along one axis, in the square that starts at `corner`."""
+    near = (potential[corner + stride] - potential[corner - stride]) * (ONE - along_share)
+    near += (potential[corner + 2 * stride] - potential[corner]) * along_share
+    corner = corner + across
+    far = (potential[corner + stride] - potential[corner - stride]) * (ONE - along_share)
+    far += (potential[corner + 2 * stride] - potential[corner]) * along_share
+    return HALF * (near + (far - near) * across_share)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from hypercell import geometry
-from hypercell._backend import Array, inverse, like, map_blocks, namespace, together
+from hypercell._backend import Array, inverse, like, map_blocks, namespace, to_host, together
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.paths import path_lengths
@@ -16,12 +16,12 @@ from hypercell._core.lineage import Course, Tree
 from hypercell._core.neighbors import (
     Cloud,
     Graph,
+    Index,
     Neighbors,
     entropic_graph,
     entropic_weights,
     find_neighbors,
     ordered_neighbors,
-    search_roughly,
 )
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
@@ -138,14 +138,15 @@ def draw_map(
     schedule = replace(schedule, width=(schedule.width[0] * width, schedule.width[1] * width))
 
     def lay_out_sketch() -> tuple[Array, Tethers]:
-        near = find_neighbors(sketch, min(n_neighbors, len(sketch) - 1))
+        small = Cloud(to_host(sketch.points), cloud.hyperbolic)  # a GPU would spend longer on launching the steps
+        near = find_neighbors(small, min(n_neighbors, len(small) - 1))
         if lineage is None:
-            start, beacons, lengths = _free_start(sketch, near, n_comps, rng)
-            tethers = Tethers(like(beacons, x), _goals(lengths, x), like(np.arange(len(sketch)), x))
+            start, beacons, lengths = _free_start(small, near, n_comps, rng)
+            tethers = Tethers(beacons, _goals(lengths), np.arange(len(small)))
         else:
             start, lengths = _rooted_start(*lineage, n_comps, rng)
-            start, tethers = start[rows], Tethers(None, _goals(lengths, x), like(rows, x))
-        return geometry.from_ball(optimize(like(start, x), _affinity(near), tethers, schedule, rng)), tethers
+            start, tethers = start[rows], Tethers(None, _goals(lengths), rows)
+        return like(geometry.from_ball(optimize(start, _affinity(near), tethers, schedule, rng)), x), tethers
 
     def link_all() -> tuple[Array, Graph]:
         order, near = ordered_neighbors(cloud, n_neighbors)
@@ -153,14 +154,14 @@ def draw_map(
 
     if n <= SKETCH:
         return lay_out_sketch()[0]
-    (positions, tethers), (order, graph) = together(x, lay_out_sketch, link_all)
-    guides, places = search_roughly(sketch, cloud, GUIDES), inverse(order)
+    (positions, tethers), (order, graph) = together(rows, lay_out_sketch, link_all)
+    guides, places = Index.rough(sketch).nearest(cloud, GUIDES), inverse(order)
     start = geometry.to_ball(place(guides, positions, placing_width(SKETCH) / 2))[order]
     if tethers.beacons is None:
-        tethers = replace(tethers, rows=xp.astype(order, xp.int64))
+        tethers = Tethers(None, like(tethers.goals, x), xp.astype(order, xp.int64))
     else:  # a cell takes over the path lengths of its nearest guide
-        beacons, goals = like(rows, x)[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS]
-        tethers = Tethers(places[beacons], xp.asarray(goals, copy=True), xp.astype(guides.indices[order, 0], xp.int64))
+        beacons, goals = rows[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS].copy()
+        tethers = Tethers(places[like(beacons, x)], like(goals, x), xp.astype(guides.indices[order, 0], xp.int64))
     widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
     schedule = Schedule(
         REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), (schedule.tension[1], schedule.tension[1] / 2)
@@ -168,5 +169,5 @@ def draw_map(
     return geometry.from_ball(optimize(start, graph, tethers, schedule, rng)[places])
 
 
-def _goals(lengths: np.ndarray, where: Array) -> Array:
-    return like(np.exp(lengths, dtype=np.float32, order="C"), where)
+def _goals(lengths: np.ndarray) -> np.ndarray:
+    return np.exp(lengths, dtype=np.float32, order="C")

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from hypercell._backend import to_host
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
 from hypercell._core.sampling import split_by
 
@@ -26,11 +25,11 @@ def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
 
 def path_lengths(cloud: Cloud, near: Neighbors, sources: np.ndarray) -> np.ndarray:
     """Measure paths from every cell to the `sources`. Gaps in the graph are crossed at their true length."""
-    edges = to_host(near.indices[:, :PATH_NEIGHBORS]), to_host(near.distances[:, :PATH_NEIGHBORS]) + np.float32(1e-30)
+    edges = near.indices[:, :PATH_NEIGHBORS], near.distances[:, :PATH_NEIGHBORS] + np.float32(1e-30)
     graph = Graph.from_rows(*edges).to_scipy().astype(float)
     n_parts, part = connected_components(graph, directed=False)
     if n_parts > 1:
-        graph = graph + _bridges(Cloud(to_host(cloud.points), cloud.hyperbolic), part, n_parts)
+        graph = graph + _bridges(cloud, part, n_parts)
     graph = graph.maximum(graph.T).tocsr()
     graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
     return dijkstra(graph, indices=sources).T

@@ -28,31 +28,26 @@ class Pushes(NamedTuple):
     crowd: Array
 
 
-def locate(cells: Array, scale: np.float32, side: int) -> tuple[Array, Array, Array]:
-    """Give each cell's square in the flattened grid, and its two shares of the way across it."""
-    places = cells * float(scale) + side // 2
-    corners = places.long()
-    return corners[:, 0] * side + corners[:, 1], *(places - corners).T
-
-
 def _deposit(cells: Array, scale: np.float32, side: int) -> Array:
     if is_numpy(cells):
         from hypercell._core.layout.kernels import deposit
 
         return deposit(cells, scale, side)
-    xp, (corner, x, y) = namespace(cells), locate(cells, scale, side)
-    shares = xp.concat([(1 - x) * (1 - y), (1 - x) * y, x * (1 - y), x * y])
-    corners = xp.concat([corner, corner + 1, corner + side, corner + side + 1])
+    xp, places = namespace(cells), cells * float(scale) + side // 2
+    ends = places.long()[:, :, None] + xp.arange(2, device=cells.device)
+    along = 1 - (places[:, :, None] - ends).abs()
+    corners, shares = ends[:, 0, :, None] * side + ends[:, 1, None], along[:, 0, :, None] * along[:, 1, None]
     # Sums of whole numbers are the same in any order, so a GPU may add them up as they come.
-    totals = corners.new_zeros(side * side).index_add_(0, corners, (shares * 2**24).long())
+    totals = corners.new_zeros(side * side).index_add_(0, corners.reshape(-1), (shares * 2**24).long().reshape(-1))
     return totals.reshape(side, side) / 2**24
 
 
 def _spectrum(side: int, cells: Array) -> Array:
     """Transform the kernel, sharpened by as much as depositing and interpolating blur it."""
-    waves = like(fft.fftfreq(side).astype(np.float32), cells)
-    squares, blur = (waves * (side * SPACING)) ** 2, like(np.sinc(fft.fftfreq(side).astype(np.float32)) ** 4, cells)
-    transform = (fft if is_numpy(cells) else namespace(cells).fft).rfftn(similarity(squares[:, None] + squares, 1))
+    xp = namespace(cells)
+    waves = xp.astype(xp.fft.fftfreq(side, device=cells.device), xp.float32)
+    squares, blur = (waves * (side * SPACING)) ** 2, xp.sinc(waves) ** 4
+    transform = (fft if is_numpy(cells) else xp.fft).rfftn(similarity(squares[:, None] + squares, 1))
     return transform.real / blur[:, None] / blur[: side // 2 + 1]
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from hypercell._backend import Array, at_least, blocks, is_numpy, run_all
 from hypercell._core.adam import adam
 from hypercell._core.clusters import squared_distances
-from hypercell._core.layout.formulas import RIM, field, similarity, tether
-from hypercell._core.layout.repulsion import Pushes, locate
+from hypercell._core.layout.formulas import RIM, similarity, tether
+from hypercell._core.layout.repulsion import Pushes
 from hypercell._core.neighbors import Graph
 from hypercell.geometry.poincare import conformal_factor
 
@@ -55,9 +55,12 @@ def _pull(rows: slice, part: Graph, state: State, springs: Springs) -> None:
 def _move(rows: slice, state: State, pushes: Pushes, rate: np.float32) -> None:
     p, total = state.cells[rows], state.gradient[rows]
     if side := len(pushes.potential):
-        (corner, x, y), flat = locate(p, pushes.scale, side), pushes.potential.reshape(-1)
-        total[:, 0] += pushes.strength * field(flat, corner, side, 1, x, y)
-        total[:, 1] += pushes.strength * field(flat, corner, 1, side, y, x)
+        from torch import gradient, stack
+        from torch.nn.functional import grid_sample
+
+        places = p.flip(1) * (2 * float(pushes.scale) / (side - 1)) + (2 * (side // 2) / (side - 1) - 1)  # from −1 to 1
+        field = grid_sample(stack(gradient(pushes.potential))[None], places[None, None], align_corners=True)
+        total += pushes.strength * field[0, :, 0].T
     else:
         slopes = pushes.strength * similarity(squared_distances(p, pushes.crowd.T), float(pushes.sharpness)).square()
         total -= p * slopes.sum(1, keepdim=True) - slopes @ pushes.crowd.T

@@ -3,13 +3,14 @@
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors.graph import Graph
 from hypercell._core.neighbors.lists import Neighbors
-from hypercell._core.neighbors.search import MAX_NEIGHBORS, find_neighbors, ordered_neighbors, search, search_roughly
+from hypercell._core.neighbors.search import MAX_NEIGHBORS, Index, find_neighbors, ordered_neighbors, search
 from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, vote
 
 __all__ = [
     "MAX_NEIGHBORS",
     "Cloud",
     "Graph",
+    "Index",
     "Neighbors",
     "entropic_graph",
     "entropic_weights",
@@ -17,6 +18,5 @@ __all__ = [
     "fuzzy_graph",
     "ordered_neighbors",
     "search",
-    "search_roughly",
     "vote",
 ]

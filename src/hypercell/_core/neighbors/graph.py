@@ -24,6 +24,8 @@ class Graph:
         return self.indptr.shape[0] - 1
 
     def __getitem__(self, rows: slice) -> Graph:
+        if rows.stop - rows.start == len(self):  # reading the bounds would make a GPU wait
+            return self
         indptr = self.indptr[rows.start : rows.stop + 1]
         span = slice(int(indptr[0]), int(indptr[-1]))
         return Graph(indptr - span.start, self.indices[span], self.weights[span])
@@ -62,6 +64,8 @@ class Graph:
     @classmethod
     def summed(cls, parts: Sequence[Graph]) -> Graph:
         """Add up square graphs of one size."""
+        if len(parts) == 1:
+            return parts[0]
         xp = namespace(parts[0].weights)
         edges = (xp.concat([getattr(part, name) for part in parts]) for name in ("sources", "indices", "weights"))
         rows, columns, weights = edges
@@ -72,7 +76,8 @@ class Graph:
         """The row of each edge."""
         xp = namespace(self.indptr)
         rows = xp.arange(len(self), dtype=xp.int32, device=self.indptr.device)
-        return xp.repeat(rows, self.indptr[1:] - self.indptr[:-1])
+        counts = self.indptr[1:] - self.indptr[:-1]
+        return rows.repeat(counts) if is_numpy(rows) else rows.repeat_interleave(counts, output_size=len(self.indices))
 
     def to_scipy(self, n_columns: int | None = None) -> sparse.csr_array:
         """Bring the graph, by default a square one, to the host."""
@@ -124,4 +129,4 @@ def _symmetrized(matrix: sparse.csr_array) -> Graph:
             span = slice(start := found.indptr[rows.start], start + part.nnz)
             found.indptr[rows.start : rows.stop + 1] = start + part.indptr
             found.indices[span], found.weights[span] = part.indices, part.data / 2
-    return found[0 : matrix.shape[0]]
+    return Graph(found.indptr, found.indices[: span.stop], found.weights[: span.stop])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import isqrt
 
 import numpy as np
@@ -31,34 +31,59 @@ def _centers(cloud: Cloud, list_size: int) -> Cloud:
     return sample.centers(group, len(used))
 
 
-def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) -> Neighbors:
-    """Find each query's `k` nearest rows of `cloud`: exactly if there are few, else with about that `recall`.
+@dataclass(frozen=True)
+class Index:
+    """A cloud's lists, and how many of them a query visits; without a directory, all."""
 
-    Without a `recall` the search is the quick one, whose time is linear. A recall of 1 is always exact.
-    """
+    lists: Lists
+    directory: Lists | None = None
+    n_probes: int = 1
+
+    @classmethod
+    def of(cls, cloud: Cloud, k: int, recall: float | None = None) -> Index:
+        """Prepare to find `k` rows: exactly if there are few, else with about that `recall`.
+
+        Without a `recall` the search is the quick one, whose time is linear. A recall of 1 is always exact.
+        """
+        return _calibrated(cloud, k, recall, 1)[0]
+
+    @classmethod
+    def rough(cls, cloud: Cloud) -> Index:
+        """Prepare to find rows that are merely near, for many more queries than rows."""
+        centers = _centers(cloud, isqrt(len(cloud)))
+        directory = Lists.single(centers)
+        lists = Lists.of(cloud, centers.conformal()[0], directory.nearest(cloud, 1).indices[:, 0])
+        return cls(lists, directory, min(ROUGH_PROBES, len(centers)))
+
+    def nearest(self, queries: Cloud, k: int) -> Neighbors:
+        """Find each query's `k` nearest rows."""
+        return self.lists.nearest(queries, k, self.directory and self.directory.nearest(queries, self.n_probes).indices)
+
+
+def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tuple[Index, Array | None]:
+    """Make an index, and also give the `n_homes` lists nearest to each row."""
     if recall == 1 or len(cloud) <= EXACT_CELLS:
-        return Lists.single(cloud).nearest(queries, k)
+        return Index(Lists.single(cloud)), None
     xp, centers = namespace(cloud.points), _centers(cloud, LIST_SIZE)
-    directory, n_quick = Lists.single(centers), min(QUICK_PROBES, len(centers))
-    probes = directory.nearest(cloud, n_quick if queries is cloud else 1).indices
-    lists = Lists.of(cloud, centers.conformal()[0], probes[:, 0])
+    directory = Lists.single(centers)
+    homes = directory.nearest(cloud, min(n_homes, len(centers))).indices
+    lists = Lists.of(cloud, centers.conformal()[0], homes[:, 0])
 
     trial = cloud[:: len(cloud) // TRIAL_QUERIES]  # not the queries, so that none depends on the others
-    homes = xp.astype(probes[lists.nearest(trial, k).indices, 0], xp.int64)
+    needed = xp.astype(homes[lists.nearest(trial, k).indices, 0], xp.int64)
     places = xp.argsort(xp.argsort(trial.pairwise(centers), axis=1, stable=False), axis=1, stable=False)
-    n_probes = int(np.quantile(to_host(xp.take_along_axis(places, homes, axis=1)), recall or QUICK_RECALL)) + 2
-    n_probes = min(n_probes, len(centers) if recall else n_quick)
-    if queries is not cloud or n_probes > n_quick:
-        probes = directory.nearest(queries, n_probes).indices
-    return replace(lists.nearest(queries, k, probes[:, :n_probes]), order=lists.order)
+    n_probes = int(np.quantile(to_host(xp.take_along_axis(places, needed, axis=1)), recall or QUICK_RECALL)) + 2
+    return Index(lists, directory, min(n_probes, len(centers), n_probes if recall else QUICK_PROBES)), homes
 
 
-def search_roughly(cloud: Cloud, queries: Cloud, k: int) -> Neighbors:
-    """Find `k` rows of `cloud` near each query, for a start that later steps improve."""
-    centers = _centers(cloud, isqrt(len(cloud)))
-    directory = Lists.single(centers)
-    lists = Lists.of(cloud, centers.conformal()[0], directory.nearest(cloud, 1).indices[:, 0])
-    return lists.nearest(queries, k, directory.nearest(queries, min(ROUGH_PROBES, len(centers))).indices)
+def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) -> Neighbors:
+    """Find each query's `k` nearest rows of `cloud`, with the `recall` of `Index.of`."""
+    index, homes = _calibrated(cloud, k, recall, QUICK_PROBES if queries is cloud else 1)
+    if homes is None:
+        return index.nearest(queries, k)
+    known = queries is cloud and index.n_probes <= homes.shape[1]
+    found = index.lists.nearest(queries, k, homes[:, : index.n_probes]) if known else index.nearest(queries, k)
+    return replace(found, order=index.lists.order)
 
 
 def _untied(cloud: Cloud) -> Cloud:

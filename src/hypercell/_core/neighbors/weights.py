@@ -24,7 +24,7 @@ def _decay(cost: Array, excess: Callable[[Array, Array], Array]) -> Array:
     for halving in range(BISECTIONS + 1):
         logs = at_least(cost * -xp.exp(log_sharpness), -50.0)
         weights = xp.exp(logs)
-        log_sharpness += xp.sign(excess(weights, logs)) * (4 / 2**halving)
+        log_sharpness += (xp.astype(excess(weights, logs) > 0, cost.dtype) - 0.5) * (8 / 2**halving)
     return weights.T
 
 

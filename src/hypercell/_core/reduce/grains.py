@@ -12,7 +12,7 @@ import numpy as np
 
 from hypercell._backend import Array, like, map_blocks, namespace, segment_argmin, take, to_host
 from hypercell._core.clusters import group_centers, whitening
-from hypercell._core.neighbors import Cloud, search, search_roughly
+from hypercell._core.neighbors import Cloud, Index, search
 from hypercell._core.reduce.partition import settle
 from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.sampling import members
@@ -31,7 +31,7 @@ def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
     """List the grains near each row, its own first, and count them."""
     xp, cloud = namespace(x), Cloud(x, hyperbolic=False)
     seeds = rng.choice(len(x), n_seeds, replace=False)
-    near = search_roughly(cloud[like(seeds, x)], cloud, min(OPTIONS, n_seeds))
+    near = Index.rough(cloud[like(seeds, x)]).nearest(cloud, min(OPTIONS, n_seeds))
     options, gaps = near.indices[:, np.arange(OPTIONS) % n_seeds], to_host(near.distances[:, 0]).copy()
     # A rare population may have got no seed. Its cells are then among the farthest from theirs, and get another draw.
     gaps[seeds] = -1

@@ -29,7 +29,7 @@ from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.reduce.start import assign_cells, assign_grains, start_on_support, start_positions
 from hypercell.geometry.lorentz import normalize
 
-TOLERANCE = 0.004  # the descent stops when a round lowers the objective by less than this share of it
+TOLERANCE = 0.01  # the descent stops when a round lowers the objective by less than this share of it
 MAX_ROUNDS = 100
 SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
 STEPS = 8  # on the positions in each round; more lower the objective no sooner
@@ -52,7 +52,7 @@ def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[Hard
     constant = plan.problem.affinity.constant(plan.problem.model.loss)
     found = plan.objective(z)
     history = [float(found.value) + constant]
-    tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 400  # other models start far from their optimum
+    tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 1000  # other models start far from their optimum
     for round_ in progress(range(MAX_ROUNDS + 1), "prototypes"):
         better = plan.improved(found) if round_ else (plan, found)
         if better is None:
