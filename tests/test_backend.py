@@ -29,7 +29,6 @@ def test_the_same_seed_gives_the_same_bits_on_any_number_of_threads():
         with hc.settings.override(n_jobs=n_jobs):
             hc.tl.distr_reduction(large := hc.datasets.tree(50_000, n_genes=12))
             results.append([contents(large), contents(analyse(hc.datasets.tree(11_000, n_genes=12)))])
-            hc.pp.neighbors(hc.datasets.tree(20))  # so that the second run searches anew
     assert results[0] == results[1]
 
 

@@ -7,7 +7,7 @@ from scipy.stats import entropy
 
 from hypercell import geometry
 from hypercell._backend import on_device, to_device, to_host
-from hypercell._core.neighbors import Cloud, Graph, entropic_weights, find_neighbors, ordered_neighbors, search
+from hypercell._core.neighbors import Cloud, Graph, Index, entropic_weights, find_neighbors, ordered_neighbors, search
 
 
 @pytest.mark.parametrize("hyperbolic", [False, True])
@@ -31,11 +31,16 @@ def test_a_querys_neighbours_do_not_depend_on_other_queries():
     assert (search(cloud, queries, 5).indices[7] == search(cloud, queries[7:8], 5).indices).all()
 
 
-def test_the_same_input_reuses_its_search():
-    x = blobs([100])[0]
-    first = ordered_neighbors(Cloud(x, False, "digest"), 5)[1].indices
-    assert ordered_neighbors(Cloud(x.copy(), False, "digest"), 5)[1].indices is first
-    assert ordered_neighbors(Cloud(x, False, "other"), 5)[1].indices is not first
+def test_ordered_neighbours_are_the_same_neighbours(backend):
+    cloud = Cloud(to_device(blobs([1000] * 12)[0]), False)
+    order, near = ordered_neighbors(cloud, 5)
+    assert (order[near.indices] == find_neighbors(cloud, 5).indices[order]).all()
+
+
+def test_the_rough_index_finds_most_neighbours(backend):
+    x, queries = blobs([300] * 12)[0], blobs([20] * 12, seed=1)[0]
+    found = Index.rough(Cloud(to_device(x), False)).nearest(Cloud(to_device(queries), False), 5)
+    assert overlap(to_host(found.indices), distances(queries, x).argsort(1)[:, :5]) > 0.8
 
 
 def test_entropic_weights_have_the_perplexity(backend):

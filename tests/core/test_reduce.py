@@ -25,7 +25,7 @@ X = blobs([15, 15, 10], 4, gap=4)[0]
 def affinities(name):
     """The product's affinity, and its dense matrix."""
     cloud = Cloud(to_device(X), False)
-    found = make_affinity(name, cloud, find_neighbors(cloud, 30))
+    found = make_affinity(name, cloud, find_neighbors(cloud, 15))
     if isinstance(found, Sparse):
         return found, (matrix := found.graph.to_scipy().toarray().astype(float)) / matrix.mean()
     return found, to_host(found.factor @ found.factor.T)
@@ -103,7 +103,7 @@ def test_the_descent_stops_at_its_tolerance_and_the_sampled_objective_is_near_th
     gains = -np.diff(found.objective[1:]) / found.objective[2:]
     assert gains[-1] < solver.TOLERANCE <= gains[:-1].min(initial=1)
 
-    cx = make_affinity("entropic", cloud, find_neighbors(cloud, 30)).graph.to_scipy().tocoo()
+    cx = make_affinity("entropic", cloud, find_neighbors(cloud, 15)).graph.to_scipy().tocoo()
     masses, p = np.bincount(found.assignment) / 3000, cx.data / cx.data.sum()
     kernel = 1 / (1 + 2 * (np.cosh(distances(found.positions)) - 1) / plane_width(m) ** 2)
     cz = kernel[found.assignment[cx.row], found.assignment[cx.col]] / (masses @ kernel @ masses)

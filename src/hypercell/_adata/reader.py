@@ -51,9 +51,7 @@ class Source:
 
     def cloud(self, rows: np.ndarray | None = None) -> Cloud:
         """Hand the matrix, or some of its rows, to the backend."""
-        if rows is not None:
-            return Cloud(to_device(self.table.take(rows)), self.hyperbolic)
-        return Cloud(to_device(self.table.load()), self.hyperbolic, f"{self.hyperbolic}{self.table.digest}")
+        return Cloud(to_device(self.table.load() if rows is None else self.table.take(rows)), self.hyperbolic)
 
 
 def _lorentz(table: Table, record: Record, slot: str) -> Table:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -141,11 +140,6 @@ class Table:
     def hashes(self) -> np.ndarray:
         """Hash every row."""
         return self._survey(row_hashes).astype(np.int64)
-
-    @property
-    def digest(self) -> str:
-        """A hash of the whole."""
-        return hashlib.sha1(np.ascontiguousarray(self.key).data, usedforsecurity=False).hexdigest()
 
     def glimpse_rows(self, most: int = GLIMPSE) -> np.ndarray:
         """Choose a few rows from all over the table: the same ones, for the same number of them."""

@@ -20,7 +20,6 @@ class Cloud:
 
     points: Array
     hyperbolic: bool
-    digest: str | None = None  # of the contents, if known: equal digests share a neighbour search
     handicaps: Array | None = None  # factors on the squared distances to each row, in a search for neighbours
 
     def __len__(self) -> int:

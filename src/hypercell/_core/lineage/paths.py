@@ -16,7 +16,8 @@ from scipy.spatial.distance import squareform
 
 from hypercell._backend import run_all
 from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances, whitening
+from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances
+from hypercell._core.denoising import noise_matrix, smoothed
 from hypercell._core.neighbors import Graph, find_neighbors
 
 SAMPLE_SIZE = 10_000  # a fate of 0.3% of the cells then still fills a cluster
@@ -41,13 +42,10 @@ class Paths:
 def denoise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a matrix that discounts noisy directions, the smoothed rows in its coordinates, and their neighbours."""
     k = min(int(np.clip(len(x) // 50, CONTACTS, NEIGHBORS)), len(x) - 1)
-    matrix = whitening(x - x[find_neighbors(Cloud(x, hyperbolic=False), k).indices].mean(1))
+    matrix = noise_matrix(x, find_neighbors(Cloud(x, hyperbolic=False), k).indices)
     matrix /= np.sqrt((x @ matrix).var(0).sum()) + 1e-30
     near = find_neighbors(Cloud(x @ matrix, hyperbolic=False), k).indices
-    graph = Graph.from_rows(near, np.ones(near.shape, np.float32)).to_scipy()
-    graph = graph + graph.T + 2 * sparse.eye_array(len(x), dtype=np.float32)
-    walk = graph / graph.sum(1)[:, None]
-    return matrix, walk @ (walk @ (x @ matrix)), near
+    return matrix, smoothed(x @ matrix, Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized(), 2), near
 
 
 def concentrated(cells: np.ndarray, centers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -84,12 +82,7 @@ def _resample(cells: np.ndarray, near: np.ndarray, root: np.ndarray, nodes: np.n
     contacts = np.bincount(pairs.ravel(), minlength=k * k).reshape(k, k)
     gaps = np.sqrt(squared_distances(centers, centers)).astype(float) + 1e-6
     linked = _links(gaps, contacts + contacts.T)
-
-    # Cells pile up where they change slowly, so a dense stretch takes longer than its length says.
-    spacing = np.sqrt(np.bincount(member, ((cells - centers[member]) ** 2).sum(1)) + 1e-12) / sizes
-    slowness = np.clip(np.median(spacing) / spacing, 0.1, 10) ** 0.5
-    durations = np.where(linked, gaps * (slowness[:, None] + slowness) / 2, 0)
-    lengths = dijkstra(sparse.csr_array(durations))
+    lengths = dijkstra(sparse.csr_array(gaps * linked))
     times = np.nan_to_num(lengths[concentrated(root, centers, sizes)].min(0), posinf=-1)
 
     levels = np.where(linked, np.minimum(times[:, None], times), -1)  # single linkage finds the latest way between two
@@ -97,7 +90,7 @@ def _resample(cells: np.ndarray, near: np.ndarray, root: np.ndarray, nodes: np.n
     valleys = np.maximum(np.minimum(times[:, None], times) - joins, 0)
     home = nearest_center(nodes, centers)
     among = np.ix_(home, home)
-    step = np.median(durations[linked]) if linked.any() else 1.0
+    step = np.median(gaps[linked]) if linked.any() else 1.0
     return (
         times[home],
         np.where(np.isinf(lengths), np.nan, lengths)[among].astype("f4"),

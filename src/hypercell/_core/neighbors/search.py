@@ -117,24 +117,10 @@ def find_neighbors(cloud: Cloud, k: int, recall: float | None = None) -> Neighbo
     return replace(near.nearest(k), order=near.order)
 
 
-_last: dict[tuple, tuple[np.ndarray, ...]] = {}  # on the host, so that it holds none of a GPU's memory
-
-
 def ordered_neighbors(cloud: Cloud, k: int) -> tuple[Array, Neighbors]:
-    """Order the rows so that work along edges stays in the processor's cache, and give their neighbours in that order.
-
-    The last result for a cloud with a digest is kept, so that a map and prototypes share one search.
-    """
-    x, question = cloud.points, (cloud.digest, str(cloud.points.device), type(cloud.points), k)
-    if known := _last.get(question):
-        return like(known[0], x), Neighbors(like(known[1], x), like(known[2], x))
-    if cloud.digest:
-        _last.clear()
-    near = find_neighbors(cloud, k)
-    order = namespace(x).arange(len(cloud), device=x.device) if near.order is None else near.order
-    places = namespace(x).astype(inverse(order), near.indices.dtype)
+    """Order the rows so that work along edges stays in the processor's cache, and renumber their neighbours."""
+    xp, near = namespace(cloud.points), find_neighbors(cloud, k)
+    order = xp.arange(len(cloud), device=cloud.points.device) if near.order is None else near.order
+    places = xp.astype(inverse(order), near.indices.dtype)
     indices = map_blocks(lambda rows: take(places, near.indices[rows]), order, width=k)
-    distances = map_blocks(lambda rows: near.distances[rows], order, width=k)
-    if cloud.digest:
-        _last[question] = tuple(map(to_host, (order, indices, distances)))
-    return order, Neighbors(indices, distances)
+    return order, Neighbors(indices, map_blocks(lambda rows: near.distances[rows], order, width=k))

@@ -11,15 +11,13 @@ from scipy import sparse
 from hypercell import geometry
 from hypercell._backend import (
     Array,
-    inverse,
     like,
     progress,
     require_memory,
     segment_argmin,
     to_host,
 )
-from hypercell._core.layout import N_NEIGHBORS
-from hypercell._core.neighbors import Cloud, find_neighbors, ordered_neighbors
+from hypercell._core.neighbors import Cloud, find_neighbors
 from hypercell._core.reduce.affinities import NEIGHBORS, SPECTRAL, LowRank, Sparse, make_affinity
 from hypercell._core.reduce.grains import Grains, count_grains
 from hypercell._core.reduce.model import Model, plane_width
@@ -106,6 +104,7 @@ def _descend(
     if model.hyperbolic and not fixed:
         z = geometry.translate(normalize(plan.objective.masses @ z), like(geometry.origin(asked.n_comps), x), z)
     medoids = to_host(segment_argmin(-hard.centrality(), hard.assignment, m))
+    medoids[medoids == len(cloud)] = -1
     shares = to_host(plan.shares).astype(np.float32) if isinstance(plan, SoftPlan) else None
     return Reduction(
         to_host(hard.assignment), to_host(z), medoids, np.array(history), m <= PARTNERS or not asked.local, shares
@@ -114,20 +113,17 @@ def _descend(
 
 def _of_cells(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Generator) -> Reduction:
     if isinstance(asked.affinity, str):
-        order, near = ordered_neighbors(cloud, min(N_NEIGHBORS, len(cloud) - 1))  # as the map, to share its search
-        cloud, order = cloud[order], to_host(order)
+        near = find_neighbors(cloud, min(NEIGHBORS, len(cloud) - 1))
         similar = make_affinity(asked.affinity, cloud, near)
     else:
-        order, near, similar = np.arange(len(cloud)), asked.affinity, Sparse.of(asked.affinity, cloud.points)
+        near, similar = asked.affinity, Sparse.of(asked.affinity, cloud.points)
     if asked.support is None:
-        start = assign_cells(cloud, near, group[order], asked.counts, asked.bounds)
+        start = assign_cells(cloud, near, group, asked.counts, asked.bounds)
     else:
         start = start_on_support(
             cloud, geometry.to_ball(asked.support) if asked.model.hyperbolic else asked.support, rng
         )
-    found, places = _descend(asked, cloud, similar, group[order], start, rng), inverse(order)
-    plan = None if found.plan is None else found.plan[places]
-    return replace(found, assignment=found.assignment[places], medoids=np.append(order, -1)[found.medoids], plan=plan)
+    return _descend(asked, cloud, similar, group, start, rng)
 
 
 def _of_grains(asked: Request, x: Array, group: np.ndarray, n_grains: int, rng: np.random.Generator) -> Reduction:

@@ -12,15 +12,13 @@ from hypercell import geometry
 from hypercell._backend import Array, like, to_host
 from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
-from hypercell._core.neighbors import Cloud, Graph, Neighbors, find_neighbors
-from hypercell._core.reduce.affinities import Sparse
+from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, find_neighbors
+from hypercell._core.reduce.affinities import NEIGHBORS, Sparse, perplexity
 from hypercell._core.reduce.grains import Grains
-from hypercell._core.reduce.partition import LINKS, partition_cells, partition_grains, smoothing_graph
+from hypercell._core.reduce.partition import LINKS, partition_cells, partition_grains
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.sampling import members
-
-LAYOUT_NEIGHBORS = 8  # among prototypes, for their starting positions
 
 
 def _strongest(graph: sparse.csr_array) -> np.ndarray:
@@ -41,22 +39,17 @@ def _by_group(partition: Callable[[Any, int], Array], group: np.ndarray, counts:
 
 
 def assign_cells(
-    cloud: Cloud, near: sparse.csr_array | Neighbors, group: np.ndarray, counts: np.ndarray, bounds: Bounds
+    cloud: Cloud, near: Neighbors | sparse.csr_array, group: np.ndarray, counts: np.ndarray, bounds: Bounds
 ) -> Array:
     """Partition each group on its own, along the cells' neighbours or a given graph."""
 
     def partition(rows: Array | slice, count: int) -> Array:
-        part, given = cloud[rows], near
-        if len(counts) > 1:
-            given = None if isinstance(near, Neighbors) else near[to_host(rows)][:, to_host(rows)]
-        if isinstance(given, Neighbors):
-            graph, links = smoothing_graph(given)
-        elif given is None or not given.nnz:
-            graph, links = smoothing_graph(find_neighbors(part, min(N_NEIGHBORS, len(part) - 1)))
-        else:
+        part, whole = cloud[rows], isinstance(rows, slice)
+        if not isinstance(near, Neighbors) and (given := near if whole else near[to_host(rows)][:, to_host(rows)]).nnz:
             graph = Sparse.of(given, cloud.points).graph
-            links = like(_strongest(graph.to_scipy()), cloud.points)
-        return partition_cells(part.flat(), graph, links, count, bounds)
+            return partition_cells(part.flat(), graph, like(_strongest(graph.to_scipy()), cloud.points), count, bounds)
+        own = near if whole and isinstance(near, Neighbors) else find_neighbors(part, min(NEIGHBORS, len(part) - 1))
+        return partition_cells(part.flat(), entropic_graph(own, perplexity(own)), own.indices, count, bounds)
 
     return _by_group(partition, group, counts, cloud.points)
 
@@ -83,7 +76,7 @@ def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.G
         z = (vectors * np.sqrt(np.maximum(values, 0)) / root)[:, ::-1][:, :n_comps]
         return like(np.pad(z, ((0, 0), (0, n_comps - z.shape[1]))), x)
     origin = like(geometry.origin(n_comps), x)
-    z = draw_map(cloud.centers(plan.assignment, m), n_comps, LAYOUT_NEIGHBORS, rng) if m > 1 else origin[None]
+    z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS, rng) if m > 1 else origin[None]
     return z if model.hyperbolic else geometry.to_tangent(origin, z) / model.width
 
 

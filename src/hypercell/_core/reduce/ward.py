@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 from hypercell._backend import Array, argsort, map_blocks, namespace, segment_argmin, segment_sum, take
 from hypercell._core.neighbors import Cloud, search
-from hypercell._core.reduce.sizes import Bounds
 
-SIZE_POWER, SPARSITY_POWER = 1.5, 0.3  # both tilt Ward's cost towards keeping small and sparse groups apart
-MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round
-ENDGAME = 1.5  # below this many clusters for each prototype, those that are too small merge first
-UNLINKED_PRICE = 4.0  # for merging clusters that the graph does not join
+MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round; if all did, rare types would go
 
 
 def _distinct_pairs(a: Array, b: Array, n: int) -> tuple[Array, Array]:
@@ -37,21 +33,18 @@ class _Totals(NamedTuple):
     cells: Array
 
 
-def _merge_round(
-    totals: _Totals, pairs: tuple[Array, Array], prices: Array, n_prototypes: int, bounds: Bounds
-) -> Array:
+def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int, most: int) -> Array:
     """Join the cheapest clusters that choose each other."""
-    xp, k, sizes = namespace(prices), len(totals.cells), totals.cells
+    xp, k, sizes = namespace(totals.cells), len(totals.cells), totals.cells
     means, sparsity = totals.coordinates / sizes[:, None], totals.sparsity / sizes
 
     def ward(a: Array, b: Array) -> Array:
         gap, first, second = take(means, a) - take(means, b), sizes[a], sizes[b]
-        cost = (xp.vecdot(gap, gap) + 1e-12) * (first * second / (first + second)) ** SIZE_POWER
-        cost = cost * (sparsity[a] + sparsity[b]) ** SPARSITY_POWER
-        urgent = (xp.minimum(first, second) < bounds[0]) & (k < ENDGAME * n_prototypes)
-        return xp.where(first + second > bounds[1], cost * 1e6, xp.where(urgent, cost * 1e-6, cost))
+        cost = (xp.vecdot(gap, gap) + 1e-12) * (first * second / (first + second))
+        cost = cost * xp.sqrt(sparsity[a] + sparsity[b])  # rare types are sparse, and this keeps them apart longer
+        return xp.where(first + second > most, cost * 1e6, cost)
 
-    cost = map_blocks(ward, *pairs, width=means.shape[1]) * prices
+    cost = map_blocks(ward, *pairs, width=means.shape[1])
     edges = xp.arange(len(cost), device=cost.device)
     choice = (
         segment_argmin(xp.reshape(xp.stack([cost, cost], axis=1), (-1,)), xp.reshape(xp.stack(pairs, axis=1), (-1,)), k)
@@ -67,7 +60,7 @@ def _merge_round(
     return label
 
 
-def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototypes: int, bounds: Bounds) -> Array:
+def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototypes: int, most: int) -> Array:
     """Merge rows, which stand for `sizes` cells, along their `links`. `sparsity` is a row's squared gap to others."""
     xp, k = namespace(x), len(x)
     unit = xp.mean(sparsity) + 1e-6 * xp.mean(xp.vecdot(x, x)) + 1e-30
@@ -77,14 +70,13 @@ def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototy
     while k > n_prototypes:
         assignment, totals = label[assignment], _Totals(*(segment_sum(part, label, k) for part in totals))
         offered = pairs = _distinct_pairs(label[pairs[0]], label[pairs[1]], k)
-        prices = xp.ones(len(pairs[0]), dtype=x.dtype, device=x.device)
-        degree = segment_sum(xp.concat([prices, prices]), xp.concat(pairs), k)
-        (alone,) = xp.nonzero(degree == 0)
+        is_alone = xp.ones(k, dtype=xp.bool, device=x.device)
+        is_alone[xp.concat(pairs)] = False
+        (alone,) = xp.nonzero(is_alone)
         if len(alone):  # whole parts of the graph: they may join the nearest cluster
             centers = Cloud(totals.coordinates / totals.cells[:, None], hyperbolic=False)
             two = xp.astype(search(centers, centers[alone], 2, recall=1).indices, xp.int64)
             nearest = xp.where(two[:, 0] == alone, two[:, 1], two[:, 0])
             offered = xp.concat([pairs[0], alone]), xp.concat([pairs[1], nearest])
-            prices = xp.concat([prices, degree[alone] + UNLINKED_PRICE])
-        label, k = _renumber(_merge_round(totals, offered, prices, n_prototypes, bounds))
+        label, k = _renumber(_merge_round(totals, offered, n_prototypes, most))
     return label[assignment]
