@@ -53,6 +53,11 @@ def coverage(shares: np.ndarray, usual: np.ndarray) -> float:
     return float(np.minimum(usual, SCARCITY * shares).sum())
 
 
+def covered(cells: np.ndarray, centers: np.ndarray, usual: np.ndarray) -> float:
+    """Measure that `coverage` for cells, which each count for the population with the nearest centre."""
+    return coverage(np.bincount(nearest_center(cells, centers), minlength=len(centers)) / len(cells), usual)
+
+
 def find_parents(batches: Sequence[Batch]) -> np.ndarray:
     """Link each batch to the earlier one that has most of its nearest cells; to itself if none shares a stratum."""
     strata = [set(np.unique(batch.strata)) for batch in batches]

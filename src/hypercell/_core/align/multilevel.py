@@ -19,7 +19,8 @@ from scipy.sparse.csgraph import connected_components
 from hypercell import geometry
 from hypercell._backend import run_all
 from hypercell._core.align.batch import Batch, find_parents
-from hypercell._core.align.local import Field, Purpose, fit_local
+from hypercell._core.align.field import Field
+from hypercell._core.align.local import Purpose, fit_local
 from hypercell._core.align.model import Alignment
 from hypercell._core.align.rotation import find_rotation
 from hypercell._core.align.selection import find_hosts

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hypercell._backend import run_all
-from hypercell._core.align.batch import Batch, coverage, populations
+from hypercell._core.align.batch import Batch, covered, populations
 from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import nearest_center
 from hypercell._core.neighbors import search
 
 PROBES, HOST_CELLS = 400, 6000  # the offset is then known to about 0.1
@@ -51,8 +50,7 @@ def is_selection(batch: Batch, host: Batch, seed: int, leeway: float = 0.0) -> b
 
     def inside(cells: np.ndarray, theirs: np.ndarray) -> bool:
         found = populations(theirs, seed)
-        shares = np.bincount(nearest_center(cells[:HOST_CELLS], found.centers), minlength=len(found.centers))
-        missing = max(1 - coverage(shares / shares.sum(), found.shares), 0)
+        missing = max(1 - covered(cells[:HOST_CELLS], found.centers, found.shares), 0)
         return offset(cells, theirs) < leeway + FAKED_OFFSET * missing**FAKED_POWER
 
     verdicts = [inside(*pair) for pair in batch.beside(host)]

@@ -12,17 +12,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hypercell._backend import run_all, smallest
-from hypercell._core.align.batch import SUMMARY_CELLS, Batch, coverage, populations
-from hypercell._core.clusters import group_centers, nearest_center, squared_distances
+from hypercell._core.align.batch import Batch, covered, populations
+from hypercell._core.clusters import group_centers, squared_distances, whitening
 
 CELLS = 800  # of a batch: they give its shift to a thirtieth of a population's width
 DEGREES = 30.0  # of freedom of the components; with heavier tails, a large unshared type locks on to another
-WHITENING = 0.5  # the power to which noisy directions are discounted; at 1, a quiet one decides alone
 CROWDING = 2.0  # a population pulls by the others' cells there, not the batch's, once it has half their share
 EM_STEPS = 3  # they close the gap to the others; further steps only slide along them
-# Prices in nats a cell, for each standard deviation that cells move. That of a shift is for a batch that covers none of
-# the others, and falls to 0 for one that covers all, whose mean can be trusted.
-MOVE_PRICE, SCALE_PRICE = 1.8, 1.5  # a scale fits unlike batches too easily, and the second level finds small ones
+# In nats a cell, for each standard deviation that cells move. A shift pays it only as far as the batch does not cover
+# the others: the mean of one that covers all can be trusted.
+MOVE_PRICE = 1.5
 BROAD = 0.5  # a batch that covers less of the others is a few types, whose dispersion says nothing of its scale
 NEAR, FAR = 0.25, 0.9  # in the others' radii: the width of a type, and the distance between types
 ALIKE = 0.55  # cosine between the shapes of one type in two batches, at least
@@ -57,13 +56,12 @@ class _Mixture:
     @classmethod
     def of(cls, cells: np.ndarray, seed: int) -> _Mixture:
         found = populations(cells, seed)
-        values, axes = np.linalg.eigh(found.residuals.T.astype(float) @ found.residuals / len(found.member))
-        values = np.maximum(values, 0) + 0.05 * found.grain / len(values)
-        whitening = (axes * values ** (-WHITENING / 2) / np.sqrt(np.mean(values ** (1 - WHITENING)))).astype("f4")
-        squares = ((found.residuals @ whitening) ** 2).mean(1, keepdims=True)
+        matrix = whitening(found.residuals)
+        matrix /= np.sqrt(max(((found.residuals @ matrix) ** 2).mean(), 1e-4 / len(matrix)))
+        squares = ((found.residuals @ matrix) ** 2).mean(1, keepdims=True)
         variances, sizes = group_centers(squares, found.member, len(found.centers))
         return cls(
-            whitening, found.centers @ whitening, (variances[:, 0] * sizes + 5) / (sizes + 5), found.shares.astype("f4")
+            matrix, found.centers @ matrix, (variances[:, 0] * sizes + 5) / (sizes + 5), found.shares.astype("f4")
         )
 
     def settle(self, y: np.ndarray, place: np.ndarray) -> tuple[float, np.ndarray]:
@@ -86,7 +84,7 @@ class _Mixture:
 
     def covered_by(self, y: np.ndarray) -> float:
         """Measure how much of the mixture these cells cover."""
-        return coverage(np.bincount(nearest_center(y, self.centers), minlength=len(self.centers)) / len(y), self.shares)
+        return covered(y, self.centers, self.shares)
 
 
 def _shape(v: np.ndarray) -> np.ndarray:
@@ -110,7 +108,7 @@ def _fit(cells: np.ndarray, others: np.ndarray, seed: int) -> Move:
 
     def outcome(scale: float, start: np.ndarray) -> tuple[float, float, np.ndarray]:
         likelihood, place = mixture.settle(scale * y, start)
-        price = missing * MOVE_PRICE * np.linalg.norm(place - here) + SCALE_PRICE * abs(scale - 1) * radius
+        price = MOVE_PRICE * (missing * np.linalg.norm(place - here) + abs(scale - 1) * radius)
         return likelihood + y.shape[1] * np.log(scale) - price, scale, place
 
     _, scale, place = max((outcome(*start) for start in starts), key=lambda found: found[0])
@@ -139,24 +137,16 @@ def _place(batch: Batch, placed: Batch, seed: int) -> Move:
 
 
 def fit_shifts(batches: Sequence[Batch], parents: np.ndarray, seed: int) -> list[Move]:
-    """Bring each batch, with those that were brought to it, to its parent, which comes earlier.
+    """Bring each batch to its parent, which comes earlier, and on with that."""
 
-    Like batches thus meet first, and cross a large effect together, with more populations to go by.
-    """
-    depth = np.zeros(len(batches), int)
-    for b, parent in enumerate(parents):
-        depth[b] = depth[parent] + (parent != b)
-    moves, families = [Move(1.0, np.zeros(batches[0].cells.shape[1]))] * len(batches), [[batch] for batch in batches]
+    def place(b: int) -> Move:
+        return (
+            Move(1.0, np.zeros(batches[b].cells.shape[1]))
+            if parents[b] == b
+            else _place(batches[b], batches[parents[b]], seed)
+        )
 
-    def place(b: int) -> tuple[Move, Batch]:
-        family = Batch.pooled(families[b], SUMMARY_CELLS)
-        return _place(family, batches[parents[b]], seed), family
-
-    for level in range(depth.max(), 0, -1):
-        children = np.flatnonzero(depth == level).tolist()
-        for b, (move, family) in zip(children, run_all(place, children, depth), strict=True):
-            moves[b] = move
-            families[parents[b]] += [] if move.held else [move(family)]
+    moves = run_all(place, range(len(batches)), parents)
     for b, parent in enumerate(parents):
         moves[b] = replace(
             moves[b].then(moves[parent]), unlike=moves[b].unlike, held=moves[b].held or moves[parent].held
