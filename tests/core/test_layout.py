@@ -17,7 +17,7 @@ from hypercell._core.neighbors import Cloud, entropic_graph, find_neighbors
 @pytest.mark.parametrize("repulsion", [False, True])
 def test_both_forms_of_the_gradient_match_finite_differences(backend, n_dims, repulsion):
     rng, n, width = np.random.default_rng(0), 300, 0.05
-    p, graph = rng.uniform(-0.4, 0.4, (n, n_dims)), entropic_graph(find_neighbors(Cloud(blobs([n])[0], False), 6), 4)
+    p, graph = rng.uniform(-0.4, 0.4, (n, n_dims)), entropic_graph(find_neighbors(Cloud(blobs([n])[0], False), 6))
     beacons, lengths, (attraction, tension) = p[30:36], rng.uniform(0.5, 3, (n, 6)), (0, 0) if repulsion else (3, 0.5)
     cells = to_device(p.astype(np.float32))
     state, pushes = State(cells, 0 * cells, 0 * cells, 0 * cells[:, 0]), Repulsion(cells, rng)(width)

@@ -45,7 +45,7 @@ def test_the_rough_index_finds_most_neighbours(backend):
 
 def test_entropic_weights_have_the_perplexity(backend):
     d = np.sort(np.random.default_rng(0).random((50, 30), np.float32), 1)
-    assert_allclose(np.exp(entropy(to_host(entropic_weights(to_device(d), 8)), axis=1)), 8, rtol=0.01)
+    assert_allclose(np.exp(entropy(to_host(entropic_weights(to_device(d))), axis=1)), 20, rtol=0.01)
 
 
 def test_graph_algebra_matches_scipy(backend):

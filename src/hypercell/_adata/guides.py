@@ -12,13 +12,11 @@ from hypercell._adata.labels import Labels
 from hypercell._adata.table import Table
 from hypercell._backend import Array, like, namespace, to_host
 from hypercell._core.layout import place
-from hypercell._core.neighbors import Cloud, Neighbors, search, vote
-
-GUIDES = 15
+from hypercell._core.neighbors import NEIGHBORS, Cloud, Neighbors, search, vote
 
 
 def _search(cloud: Cloud, rows: Array) -> Array:
-    near, xp = search(cloud, Cloud(rows, cloud.hyperbolic), min(GUIDES, len(cloud))), namespace(rows)
+    near, xp = search(cloud, Cloud(rows, cloud.hyperbolic), min(NEIGHBORS, len(cloud))), namespace(rows)
     return xp.concat([xp.astype(part, xp.float64) for part in (near.indices, near.distances)], axis=1)
 
 
@@ -44,7 +42,9 @@ class Guides:
     @classmethod
     def of(cls, cells: Table, reference: np.ndarray, *, hyperbolic: bool) -> Guides:
         """Search the reference's rows."""
-        return cls(cells.apply(_search, Cloud(reference, hyperbolic).without_hubs(), 2 * min(GUIDES, len(reference))))
+        return cls(
+            cells.apply(_search, Cloud(reference, hyperbolic).without_hubs(), 2 * min(NEIGHBORS, len(reference)))
+        )
 
     def place(self, positions: np.ndarray, width: float) -> Table:
         """Put the new cells among their guides' Lorentz positions."""

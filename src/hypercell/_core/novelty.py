@@ -2,6 +2,8 @@
 
 A single cell's distance from the reference is mostly noise. Cells of a type that the reference lacks all lie off it in
 one direction, so their offsets from their nearest reference cells do not cancel when averaged over a neighbourhood.
+Nor do those of a known type that is poorly aligned. But then its reference cells lie off the new cells in turn, whereas
+those beside a new type have their own kind among the new cells.
 """
 
 from __future__ import annotations
@@ -13,23 +15,41 @@ import numpy as np
 from hypercell import geometry
 from hypercell._backend import Array, like, to_host
 from hypercell._core.cloud import Cloud
-from hypercell._core.neighbors import Graph, Index, search
+from hypercell._core.neighbors import NEIGHBORS, Graph, Index, search
 from hypercell.geometry.lorentz import normalize
 
 SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a neighbourhood
-NEIGHBORS = 15
 NOVEL = 0.5  # the score above which a cell gets no label
-# An offset is a squared length over the reference's scatter. Noise alone gives about 0.1. It scores NOVEL at the first
-# value, plus the second times any excess over noise that even the query's best quarter has.
-NOISE, LEAST_OFFSET, SPREAD = 0.1, 0.37, 10.0
-MAX_EXCESS = 0.15  # no alignment of the same types left more, so a query that is all new is still seen to be
+# Offsets are squared lengths over the reference's scatter. One scores NOVEL at the first value, which is twice what
+# noise gives, plus the second times the offset back. No alignment of the same types left as much as the third.
+LEAST_OFFSET, ECHO, MOST_OFFSET = 0.2, 3.0, 1.9
 
 
-def _residuals(x: np.ndarray, reference: Cloud, near: np.ndarray) -> np.ndarray:
-    """Give the way from the mean of each row's nearest reference cells to the row."""
-    shares = like(np.full(near.shape, 1 / near.shape[1]), reference.points)
-    means = to_host(Graph.from_rows(like(near, shares), shares) @ reference.points)
-    return geometry.to_tangent(normalize(means), x) if reference.hyperbolic else x - means
+@dataclass(frozen=True)
+class _Offsets:
+    """The ways to some cells from their nearest rows of a cloud, less what the cloud's own slope gives."""
+
+    vectors: np.ndarray
+    guides: np.ndarray  # the coordinates of some of those rows, and of others
+    usual: np.ndarray  # the ways to the guides from their own nearest rows
+    places: np.ndarray  # each cell's guides
+
+    @classmethod
+    def of(cls, x: np.ndarray, cloud: Cloud) -> _Offsets:
+        index, points = Index.of(cloud, NEIGHBORS + 1), cloud.points
+
+        def residuals(x: np.ndarray, skip: int) -> tuple[np.ndarray, np.ndarray]:
+            near = index.nearest(Cloud(like(x, points), cloud.hyperbolic), min(NEIGHBORS + skip, len(cloud))).indices
+            near = near[:, min(skip, len(cloud) - 1) :]
+            means = to_host(Graph.from_rows(near, like(np.full(near.shape, 1 / near.shape[1]), points)) @ points)
+            return geometry.to_tangent(normalize(means), x) if cloud.hyperbolic else x - means, to_host(near)
+
+        own, near = residuals(x, 0)
+        more = np.arange(0, len(cloud), len(cloud) // 500 + 1)  # for the scatter, if the cells are few
+        rows, places = np.unique(np.append(near[:, ::3], more), return_inverse=True)
+        guides, places = to_host(points[like(rows, points)]), places[: -len(more)].reshape(len(x), -1)
+        usual = residuals(guides, 1)[0]
+        return cls(own - usual[places].mean(1), guides, usual, places)
 
 
 @dataclass(frozen=True)
@@ -42,29 +62,22 @@ class Novelty:
     @classmethod
     def of(cls, sample: Cloud, reference: Cloud) -> Novelty:
         """Score a sample that is on the host, against a reference on the backend."""
-        index = Index.of(reference, NEIGHBORS + 1)
-
-        def nearest(x: Array, k: int) -> np.ndarray:
-            return to_host(index.nearest(Cloud(x, reference.hyperbolic), min(k, len(reference))).indices)
-
-        near = nearest(like(sample.points, reference.points), NEIGHBORS)
-        # Some of the guides' own residuals show what the slope and the scatter of the reference are there.
-        more = np.arange(0, len(reference), len(reference) // 500 + 1)  # for the scatter, if the sample is tiny
-        guides, places = np.unique(np.append(near[:, ::3], more), return_inverse=True)
-        theirs = reference.points[like(guides, reference.points)]
-        usual = _residuals(to_host(theirs), reference, nearest(theirs, NEIGHBORS + 1)[:, 1:])
-        values, axes = np.linalg.eigh(usual.T @ usual / len(usual))
+        forth = _Offsets.of(sample.points, reference)
+        back = _Offsets.of(forth.guides, sample).vectors[forth.places].mean(1)
+        values, axes = np.linalg.eigh(forth.usual.T @ forth.usual / len(forth.usual))
         whitening = axes / np.sqrt(np.maximum(values, 0) + 0.05 * values.mean() + 1e-300)
-        usual, places = usual @ whitening, places[: -len(more)].reshape(len(near), -1)
-        offsets = _residuals(sample.points, reference, near) @ whitening - usual[places].mean(1)
-        scatter = np.vecdot(usual, usual)[places].mean(1) + 0.01 * usual.shape[1]
-
         peers = search(sample, sample, min(NEIGHBORS, len(sample))).indices
-        common, single = offsets[peers].mean(1), np.vecdot(offsets, offsets)[peers].mean(1)
-        chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * single  # what averaging over too few cells adds
-        sizes = ((np.vecdot(common, common) - chance) / scatter[peers].mean(1))[peers].mean(1)
-        limit = LEAST_OFFSET + SPREAD * np.clip(np.quantile(sizes, 0.25) - NOISE, 0, MAX_EXCESS)
-        odds = (np.clip(sizes / limit, 0, 1e5)) ** 3
+        ones = np.full(peers.shape, 1 / peers.shape[1])
+        average = Graph.from_rows(peers, ones).to_scipy()
+
+        def squared(vectors: np.ndarray) -> np.ndarray:
+            return ((vectors @ whitening) ** 2).sum(1)
+
+        scatter = average @ squared(forth.usual)[forth.places].mean(1) + 0.01 * len(whitening)
+        chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * (average @ squared(forth.vectors))  # from too few peers
+        sizes = average @ ((squared(average @ forth.vectors) - chance) / scatter)
+        limits = np.minimum(LEAST_OFFSET + ECHO * (average @ (squared(average @ back) / scatter)), MOST_OFFSET)
+        odds = np.clip(sizes / limits, 0, 1e5) ** 3
         return cls(sample, odds / (1 + odds))
 
     def apply(self, x: Array) -> Array:

@@ -26,11 +26,9 @@ from hypercell._core.neighbors import (
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
 N_NEIGHBORS = 30
-PERPLEXITY_SHARE = 0.6  # of the neighbours; flatter than t-SNE's third, which keeps more of them
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
 BEACONS, LATE_BEACONS = 48, 16  # cells to which all others keep their path lengths; few suffice to hold an order
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
-FLATTENING = 0.85  # the power of path lengths that is drawn, so that long stems and gaps leave room for the forks
 FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
 WIDTH = 0.023  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
 LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
@@ -40,9 +38,6 @@ FREE = Schedule(400, width=(3, 1), exaggeration=(12, 1), tension=(0.5, 0.02))
 ROOTED = Schedule(400, width=(3, 1.6), exaggeration=(4, 1), tension=(1.0, 0.1))
 REFINING_STEPS, REFINING_EXAGGERATION = 250, 3
 LAST_RADIUS = 0.92
-GUIDES = 5  # cells of the sketch from which each other cell starts
-PLACING_STEPS = 5
-PLACING_PERPLEXITY = 0.8  # as a share of the guides: nearly even, so that their majority decides
 
 
 def kernel_width(n_cells: int) -> float:
@@ -66,21 +61,17 @@ def _classical_scaling(lengths: np.ndarray, n_comps: int, rng: np.random.Generat
     return v / length * np.tanh(length / 2)
 
 
-def _affinity(near: Neighbors) -> Graph:
-    return entropic_graph(near, max(PERPLEXITY_SHARE * near.indices.shape[1], 1))
-
-
 def place(near: Neighbors, positions: Array, width: float) -> Array:
     """Put new cells, each on its own, where their neighbours are densest on a frozen map of Lorentz `positions`."""
     xp = namespace(positions)
 
     def mode(indices: Array, distances: Array) -> Array:
-        weights = xp.astype(entropic_weights(distances, max(indices.shape[1] * PLACING_PERPLEXITY, 1)), xp.float64)
+        weights = xp.astype(entropic_weights(distances), xp.float64)
         theirs = positions[indices]
         chords = 2 * (pairwise_cosh(theirs, theirs) - 1)
         best = xp.argmin((xp.log1p(chords / width**2) @ weights[..., None])[..., 0], axis=1)
         here = theirs[xp.arange(len(best), device=best.device), best]
-        for _ in range(PLACING_STEPS):
+        for _ in range(5):  # mean shift
             chords = 2 * (pairwise_cosh(here[:, None], theirs) - 1)
             here = normalize(((weights[:, None] * similarity(chords, width**-2)) @ theirs)[:, 0])
         return here
@@ -91,7 +82,7 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
 def _free_start(sketch: Cloud, near: Neighbors, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """Give starting points, beacons and the distances wanted from them."""
     beacons = rng.choice(len(sketch), min(BEACONS, len(sketch)), replace=False)
-    lengths = path_lengths(sketch, near, beacons) ** FLATTENING
+    lengths = path_lengths(sketch, near, beacons)
     typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-10], 0.9) if lengths.max() > 1e-10 else 1).mean()
     lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
     return _classical_scaling(lengths, n_comps, rng), beacons, lengths
@@ -146,27 +137,26 @@ def draw_map(
         else:
             start, lengths = _rooted_start(*lineage, n_comps, rng)
             start, tethers = start[rows], Tethers(None, _goals(lengths), rows)
-        return like(geometry.from_ball(optimize(start, _affinity(near), tethers, schedule, rng)), x), tethers
+        return like(optimize(start, entropic_graph(near), tethers, schedule, rng), x), tethers
 
     def link_all() -> tuple[Array, Graph]:
         order, near = ordered_neighbors(cloud, n_neighbors)
-        return order, _affinity(near)
+        return order, entropic_graph(near)
 
     if n <= SKETCH:
-        return lay_out_sketch()[0]
+        return geometry.from_ball(lay_out_sketch()[0])
     (positions, tethers), (order, graph) = together(rows, lay_out_sketch, link_all)
-    guides, places = Index.rough(sketch).nearest(cloud, GUIDES), inverse(order)
-    start = geometry.to_ball(place(guides, positions, placing_width(SKETCH) / 2))[order]
+    guides, places = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64), inverse(order)
     if tethers.beacons is None:
         tethers = Tethers(None, like(tethers.goals, x), xp.astype(order, xp.int64))
-    else:  # a cell takes over the path lengths of its nearest guide
+    else:  # a cell takes over the path lengths of its guide, the nearest cell of the sketch
         beacons, goals = rows[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS].copy()
-        tethers = Tethers(places[like(beacons, x)], like(goals, x), xp.astype(guides.indices[order, 0], xp.int64))
+        tethers = Tethers(places[like(beacons, x)], like(goals, x), guides)
     widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
     schedule = Schedule(
         REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), (schedule.tension[1], schedule.tension[1] / 2)
     )
-    return geometry.from_ball(optimize(start, graph, tethers, schedule, rng)[places])
+    return geometry.from_ball(optimize(positions[guides], graph, tethers, schedule, rng)[places])
 
 
 def _goals(lengths: np.ndarray) -> np.ndarray:

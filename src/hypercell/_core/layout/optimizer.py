@@ -21,7 +21,7 @@ from hypercell._core.layout.step import Springs, State, Stepper
 from hypercell._core.neighbors import Graph
 from hypercell.geometry.poincare import conformal_factor
 
-FIRST_RATE, LAST_RATE = 1.5, 0.03  # in kernel widths: longer steps lose the global order, and shorter ones get stuck
+RATE = 1.5  # at first, in kernel widths: longer steps lose the global order, and shorter ones get stuck
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Schedule:
         heat = max(2 * left - 1, 0)
         pairs = (self.width, heat), (self.exaggeration, heat), (self.tension, left)
         width, exaggeration, tension = (end * (start / end) ** power for (start, end), power in pairs)
-        return (FIRST_RATE * left + LAST_RATE) * width, width, exaggeration, tension
+        return RATE * left * width, width, exaggeration, tension
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, search
 from hypercell._core.sampling import split_by
 
-PATH_NEIGHBORS = 20
-
 
 def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
     """Link each two parts of a disconnected graph by their nearest pair of cells."""
@@ -25,8 +23,7 @@ def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
 
 def path_lengths(cloud: Cloud, near: Neighbors, sources: np.ndarray) -> np.ndarray:
     """Measure paths from every cell to the `sources`. Gaps in the graph are crossed at their true length."""
-    edges = near.indices[:, :PATH_NEIGHBORS], near.distances[:, :PATH_NEIGHBORS] + np.float32(1e-30)
-    graph = Graph.from_rows(*edges).to_scipy().astype(float)
+    graph = Graph.from_rows(near.indices, near.distances + np.float32(1e-30)).to_scipy().astype(float)
     n_parts, part = connected_components(graph, directed=False)
     if n_parts > 1:
         graph = graph + _bridges(cloud, part, n_parts)

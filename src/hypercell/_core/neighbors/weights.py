@@ -12,6 +12,7 @@ from hypercell._backend import Array, at_least, map_blocks, namespace, to_host
 from hypercell._core.neighbors.graph import Graph
 from hypercell._core.neighbors.lists import Neighbors
 
+PERPLEXITY_SHARE = 2 / 3  # of the neighbours; t-SNE's third keeps fewer of them in a map
 BISECTIONS = 13  # of the bandwidth's logarithm, from a range of e^±8: to 0.1%
 
 
@@ -28,13 +29,18 @@ def _decay(cost: Array, excess: Callable[[Array, Array], Array]) -> Array:
     return weights.T
 
 
-def entropic_weights(distances: Array, perplexity: float) -> Array:
-    """Weigh each row's neighbours by a Gaussian so wide that the row has this perplexity and sums to 1."""
+def perplexity(n_neighbors: int) -> float:
+    """Say over how many of its neighbours a row's weight is spread."""
+    return max(PERPLEXITY_SHARE * n_neighbors, 1)
+
+
+def entropic_weights(distances: Array) -> Array:
+    """Weigh each row's neighbours by a Gaussian so wide that the row has its `perplexity` and sums to 1."""
     xp = namespace(distances)
 
     def excess_entropy(weights: Array, logs: Array) -> Array:
         total = xp.sum(weights, axis=0)
-        return xp.log(total) - xp.sum(weights * logs, axis=0) / total - math.log(perplexity)
+        return xp.log(total) - xp.sum(weights * logs, axis=0) / total - math.log(perplexity(distances.shape[1]))
 
     def weigh(rows: Array) -> Array:
         weights = _decay(rows**2 - rows[:, :1] ** 2, excess_entropy)
@@ -43,9 +49,9 @@ def entropic_weights(distances: Array, perplexity: float) -> Array:
     return map_blocks(weigh, distances, width=distances.shape[1])
 
 
-def entropic_graph(near: Neighbors, perplexity: float) -> Graph:
+def entropic_graph(near: Neighbors) -> Graph:
     """Build t-SNE's affinity on the neighbours, scaled so that the mean row sums to 1."""
-    return Graph.from_rows(near.indices, entropic_weights(near.distances, perplexity)).symmetrized()
+    return Graph.from_rows(near.indices, entropic_weights(near.distances)).symmetrized()
 
 
 def fuzzy_graph(near: Neighbors) -> sparse.csr_array:
@@ -69,6 +75,6 @@ def vote(near: Neighbors, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         support = ((theirs[:, :, None] == theirs[:, None]) @ weights[:, :, None])[..., 0] * (theirs >= 0)
         return np.stack([theirs[np.arange(len(theirs)), support.argmax(1)], np.minimum(support.max(1), 1)], axis=1)
 
-    weights = entropic_weights(near.distances, max(0.8 * k, 1))
+    weights = entropic_weights(near.distances)
     winners, shares = map_blocks(count, to_host(near.indices), to_host(weights), width=k * k).T
     return winners.astype(int), shares

@@ -9,9 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from hypercell._backend import Array, at_least, like, namespace, require_memory, segment_sum, to_host
-from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph
+from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, perplexity
 
-NEIGHBORS = 15  # well under a prototype's size, so that affinities stay local
 RANK = 30  # of the spectral affinities
 DIFFUSION_TIME = 4
 
@@ -59,11 +58,6 @@ class LowRank:
     def pooled(self, assignment: Array, n_prototypes: int) -> Array:
         """Compute Tᵀ·factor for a hard plan."""
         return segment_sum(self.factor, assignment, n_prototypes) / len(assignment)
-
-
-def perplexity(near: Neighbors) -> float:
-    """Spread a cell's affinity over two thirds of its neighbours."""
-    return max(near.indices.shape[1] * 2 / 3, 1)
 
 
 def symmetric_entropic(cloud: Cloud, near: Neighbors, perplexity: float) -> sparse.csr_array:
@@ -121,7 +115,7 @@ def _centered_factor(cloud: Cloud, kernel: Callable[[np.ndarray], np.ndarray]) -
 
 def _walk(near: Neighbors) -> tuple[np.ndarray, np.ndarray]:
     """Return the random walk's leading eigenvalues and right eigenvectors, less the constant one."""
-    graph = entropic_graph(near, perplexity(near)).to_scipy().astype(float)
+    graph = entropic_graph(near).to_scipy().astype(float)
     root = np.sqrt(graph.sum(1))
     values, vectors = _leading(sparse.csr_array(graph / root / root[:, None]), RANK + 1)
     vectors -= np.outer(root, root @ vectors) / (root @ root)  # by projection, as a disconnected graph has several
@@ -162,8 +156,8 @@ AFFINITIES = ("entropic", "symmetric_entropic", *SPECTRAL)
 def make_affinity(name: str, cloud: Cloud, near: Neighbors) -> Sparse | LowRank:
     """Build one of `AFFINITIES`."""
     if name == "entropic":
-        return Sparse(entropic_graph(near, perplexity(near)))
+        return Sparse(entropic_graph(near))
     if name == "symmetric_entropic":
-        return Sparse.of(symmetric_entropic(cloud, near, perplexity(near)), cloud.points)
+        return Sparse.of(symmetric_entropic(cloud, near, perplexity(near.indices.shape[1])), cloud.points)
     factor = SPECTRAL[name](cloud, near)
     return LowRank(like(factor - factor.mean(0) if name == "linear" else factor, cloud.points))

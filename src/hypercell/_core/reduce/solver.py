@@ -17,8 +17,8 @@ from hypercell._backend import (
     segment_argmin,
     to_host,
 )
-from hypercell._core.neighbors import Cloud, find_neighbors
-from hypercell._core.reduce.affinities import NEIGHBORS, SPECTRAL, LowRank, Sparse, make_affinity
+from hypercell._core.neighbors import NEIGHBORS, Cloud, find_neighbors
+from hypercell._core.reduce.affinities import SPECTRAL, LowRank, Sparse, make_affinity
 from hypercell._core.reduce.grains import Grains, count_grains
 from hypercell._core.reduce.model import Model, plane_width
 from hypercell._core.reduce.objective import PARTNERS

@@ -12,8 +12,8 @@ from hypercell import geometry
 from hypercell._backend import Array, like, to_host
 from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
-from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, find_neighbors
-from hypercell._core.reduce.affinities import NEIGHBORS, Sparse, perplexity
+from hypercell._core.neighbors import NEIGHBORS, Cloud, Graph, Neighbors, entropic_graph, find_neighbors
+from hypercell._core.reduce.affinities import Sparse
 from hypercell._core.reduce.grains import Grains
 from hypercell._core.reduce.partition import LINKS, partition_cells, partition_grains
 from hypercell._core.reduce.plans import HardPlan
@@ -49,7 +49,7 @@ def assign_cells(
             graph = Sparse.of(given, cloud.points).graph
             return partition_cells(part.flat(), graph, like(_strongest(graph.to_scipy()), cloud.points), count, bounds)
         own = near if whole and isinstance(near, Neighbors) else find_neighbors(part, min(NEIGHBORS, len(part) - 1))
-        return partition_cells(part.flat(), entropic_graph(own, perplexity(own)), own.indices, count, bounds)
+        return partition_cells(part.flat(), entropic_graph(own), own.indices, count, bounds)
 
     return _by_group(partition, group, counts, cloud.points)
 
