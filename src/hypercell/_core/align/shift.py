@@ -13,7 +13,7 @@ import numpy as np
 
 from hypercell._backend import run_all, smallest
 from hypercell._core.align.batch import Batch, covered, populations
-from hypercell._core.clusters import group_centers, squared_distances, whitening
+from hypercell._core.clusters import squared_distances, whitening
 
 CELLS = 800  # of a batch: they give its shift to a thirtieth of a population's width
 DEGREES = 30.0  # of freedom of the components; with heavier tails, a large unshared type locks on to another
@@ -46,11 +46,10 @@ class Move:
 
 @dataclass(frozen=True)
 class _Mixture:
-    """Round Student components, in coordinates where the variance within them is 1 on average."""
+    """Round Student components of one width, in coordinates where their variance is 1."""
 
     whitening: np.ndarray
     centers: np.ndarray
-    variances: np.ndarray
     shares: np.ndarray
 
     @classmethod
@@ -58,27 +57,22 @@ class _Mixture:
         found = populations(cells, seed)
         matrix = whitening(found.residuals)
         matrix /= np.sqrt(max(((found.residuals @ matrix) ** 2).mean(), 1e-4 / len(matrix)))
-        squares = ((found.residuals @ matrix) ** 2).mean(1, keepdims=True)
-        variances, sizes = group_centers(squares, found.member, len(found.centers))
-        return cls(
-            matrix, found.centers @ matrix, (variances[:, 0] * sizes + 5) / (sizes + 5), found.shares.astype("f4")
-        )
+        return cls(matrix, found.centers @ matrix, found.shares.astype("f4"))
 
     def settle(self, y: np.ndarray, place: np.ndarray) -> tuple[float, np.ndarray]:
         """Fit the centred cells' place and proportions by EM. Return the likelihood and the place."""
-        n_dims, shares = y.shape[1], np.full_like(self.variances, 1 / len(self.variances))
+        n_dims, shares = y.shape[1], np.full_like(self.shares, 1 / len(self.shares))
         for _ in range(EM_STEPS):
             squares = squared_distances(y, self.centers - place)
-            # What the shift does not explain widens all components alike, or the broadest would take every cell.
-            variances = self.variances + max(np.median(squares.min(1)) / n_dims - np.median(self.variances), 0)
-            tails = squares / variances + DEGREES
-            logs = np.log(shares) - n_dims / 2 * np.log(variances) - (DEGREES + n_dims) / 2 * np.log(tails)
+            variance = max(np.median(squares.min(1)) / n_dims, 1)  # what the shift does not explain counts as scatter
+            tails = squares / variance + DEGREES
+            logs = np.log(shares) - n_dims / 2 * np.log(variance) - (DEGREES + n_dims) / 2 * np.log(tails)
             top = logs.max(1, keepdims=True)
             posterior = np.exp(np.maximum(logs - top, -30))
             total = posterior.sum(1, keepdims=True)
             posterior /= total
             shares = posterior.mean(0) + 0.1 / len(y)
-            pulls = posterior / (tails * variances * (1 + CROWDING * shares / self.shares))
+            pulls = posterior / (tails * (1 + CROWDING * shares / self.shares))
             place = (pulls.sum(0) @ self.centers - pulls.sum(1) @ y) / pulls.sum()
         return float((top + np.log(total)).mean()), place
 

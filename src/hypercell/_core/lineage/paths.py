@@ -16,14 +16,13 @@ from scipy.spatial.distance import squareform
 
 from hypercell._backend import run_all
 from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances
-from hypercell._core.denoising import noise_matrix, smoothed
+from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances, whitening
 from hypercell._core.neighbors import Graph, find_neighbors
 
 SAMPLE_SIZE = 10_000  # a fate of 0.3% of the cells then still fills a cluster
 N_RESAMPLES, RESAMPLED = 12, 0.7  # graphs, and the share of the cells behind each
 CLUSTER_CELLS, LEAST_CLUSTERS = 30, 30  # fewer cells leave noise that lengthens paths, and more blur short branches
-NEIGHBORS, CONTACTS = 10, 6  # of a cell: for denoising, and for telling which clusters touch
+NEIGHBORS = 10  # for denoising, and for telling which clusters touch; more reach across forks
 LINKS = 3  # to the nearest clusters that it touches; more cut across forks
 GAP = 0.58  # a wider gap, over the extent of the cells on either side, is no unsampled stretch but another tissue
 ROOT_SHARE = 0.25  # a cluster is a start if it is this rich in root cells, relative to the richest
@@ -39,13 +38,16 @@ class Paths:
     step: float  # the typical link's length
 
 
-def denoise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a matrix that discounts noisy directions, the smoothed rows in its coordinates, and their neighbours."""
-    k = min(int(np.clip(len(x) // 50, CONTACTS, NEIGHBORS)), len(x) - 1)
-    matrix = noise_matrix(x, find_neighbors(Cloud(x, hyperbolic=False), k).indices)
+def denoise(x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a matrix that discounts noisy directions, the smoothed rows in its coordinates, and their neighbours.
+
+    Noise is what varies within all coarse clusters, as the cell cycle does. A branch varies within only a few.
+    """
+    matrix = whitening(Clusters.of(x, LEAST_CLUSTERS, CLUSTER_CELLS, rng).residuals)
     matrix /= np.sqrt((x @ matrix).var(0).sum()) + 1e-30
+    k = min(int(np.clip(len(x) // 50, 6, NEIGHBORS)), len(x) - 1)
     near = find_neighbors(Cloud(x @ matrix, hyperbolic=False), k).indices
-    return matrix, smoothed(x @ matrix, Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized(), 2), near
+    return matrix, Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized().smoothed(x @ matrix, 2), near
 
 
 def concentrated(cells: np.ndarray, centers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -56,7 +58,7 @@ def concentrated(cells: np.ndarray, centers: np.ndarray, sizes: np.ndarray) -> n
 
 def _links(gaps: np.ndarray, contacts: np.ndarray) -> np.ndarray:
     """Link clusters to the nearest that they touch, and bridge what is then apart along a spanning tree."""
-    reach = np.where((contacts >= 2) & ~np.eye(len(gaps), dtype=bool), gaps, np.inf)
+    reach = np.where((contacts > 0) & ~np.eye(len(gaps), dtype=bool), gaps, np.inf)
     linked = np.isfinite(reach) & (reach <= np.sort(reach, axis=1)[:, [min(LINKS, len(gaps)) - 1]])
     linked |= linked.T
     tree = minimum_spanning_tree(sparse.csr_array(np.where(linked, 1e-12, gaps))).tocoo()
@@ -78,7 +80,7 @@ def _resample(cells: np.ndarray, near: np.ndarray, root: np.ndarray, nodes: np.n
         nearest_center(cells, Clusters.of(cells[some], n_clusters, 1, rng).centers), return_inverse=True
     )[1]
     centers, sizes = group_centers(cells, member, k := member.max() + 1)
-    pairs = member[some, None] * k + member[near[some, :CONTACTS]]
+    pairs = member[some, None] * k + member[near[some]]
     contacts = np.bincount(pairs.ravel(), minlength=k * k).reshape(k, k)
     gaps = np.sqrt(squared_distances(centers, centers)).astype(float) + 1e-6
     linked = _links(gaps, contacts + contacts.T)

@@ -20,12 +20,11 @@ from hypercell._core.lineage.paths import Paths, concentrated, denoise, find_pat
 from hypercell._core.sampling import inliers
 
 MAX_NODES, NODE_CELLS = 500, 15  # finer than any one graph, so that they lose nothing of the graphs' average
-SOFTNESS = 2.0  # of a cell's mixture of nodes, in units of the variance within a node
-# These three are in typical links.
-PERSISTENCE = 0.1  # a tip lies this far beyond its fork in half of the resamples; noise on a line or a ball does not
+# These three are in typical links. A tip lies beyond its fork, in half of the resamples, by the first; and by that
+# share of the width of any front, such as a cluster's edge, that joins it to others. Noise on a line or ball does not.
+PERSISTENCE = 0.1
 LEAD = 0.5  # branches touch for about this long after they have parted, so a shorter one is in doubt
-DETOUR = 2.0  # at which a fate is an eighth as likely
-RIPPLE = 0.1  # and by this share of the width of a front, such as a round cluster's edge, that joins it to others
+DETOUR = 2.0  # at which a fate is an eighth as likely; at 1, cells commit too early
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def _lasting_maxima(paths: Paths, times: np.ndarray) -> np.ndarray:
     order = np.argsort(-times, kind="stable")[: np.isfinite(times).sum()]
     valleys = np.median(paths.valleys, axis=0)
     fronts = np.nan_to_num(_mean(paths.lengths) - np.abs(times[:, None] - times) - 2 * valleys)  # the way across
-    deep = (valleys > PERSISTENCE * paths.step + RIPPLE * fronts)[np.ix_(order, order)]
+    deep = (valleys > PERSISTENCE * (paths.step + fronts))[np.ix_(order, order)]
     return order[(deep | ~np.tri(len(order), k=-1, dtype=bool)).all(1)]
 
 
@@ -99,7 +98,7 @@ def fit_lineage(sample: Cloud, root: np.ndarray, tips: Sequence[np.ndarray] | No
     rng, n_dims = np.random.default_rng(seed), sample.points.shape[1] - sample.hyperbolic
     sample = sample[inliers(sample.points)]
     center = sample.centers(np.zeros(len(sample), int), 1).points[0]
-    matrix, cells, near = denoise(flatten(sample.points, center, n_dims))
+    matrix, cells, near = denoise(flatten(sample.points, center, n_dims), rng)
     nodes = Clusters.of(cells, MAX_NODES, int(np.clip(len(cells) // 100, 1, NODE_CELLS)), rng)
     paths = find_paths(cells, near, flatten(root, center, n_dims) @ matrix, nodes.centers, rng)
     reached = (paths.times >= 0).mean(0)
@@ -121,4 +120,4 @@ def fit_lineage(sample: Cloud, root: np.ndarray, tips: Sequence[np.ndarray] | No
     fates /= fates.sum(1, keepdims=True)
     tree = Tree(tree.parents, tree.starts / last, tree.support, tree.leaves)
     parts = (times / last).astype(np.float32), fates.astype(np.float32), *_routes(tree)
-    return Lineage(center, matrix, nodes.centers, SOFTNESS * nodes.grain, *parts), tree
+    return Lineage(center, matrix, nodes.centers, nodes.grain, *parts), tree

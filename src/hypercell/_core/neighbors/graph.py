@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hypercell._backend import Array, blocks, is_numpy, map_blocks, namespace, pooling, run_all, to_host
+from hypercell._backend import Array, at_least, blocks, is_numpy, map_blocks, namespace, pooling, run_all, to_host
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,14 @@ class Graph:
     def times(self, x: Array) -> Array:
         """Multiply by a matrix, in one piece."""
         return self.to_scipy(len(x)) @ x if is_numpy(x) else self.row_sums(x[self.indices] * self.weights[:, None])
+
+    def smoothed(self, x: Array, n_steps: int) -> Array:
+        """Average each row of `x` with its neighbours, again and again. It counts as one of them itself."""
+        totals = self.row_sums(self.weights)[:, None]
+        own = at_least(self.row_sums(self.weights**2)[:, None] / at_least(totals, 1e-30), 1e-30)
+        for _ in range(n_steps):
+            x = (self @ x + own * x) / (totals + own)
+        return x
 
     def __matmul__(self, x: Array) -> Array:
         width = x.shape[1] * (1 if is_numpy(x) else len(self.indices) // len(self) + 1)

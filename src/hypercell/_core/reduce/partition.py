@@ -5,17 +5,19 @@ from __future__ import annotations
 from hypercell._backend import (
     Array,
     blocks,
+    like,
     map_blocks,
     namespace,
     run_all,
     take,
+    to_host,
 )
-from hypercell._core.clusters import group_centers
-from hypercell._core.denoising import noise_matrix, smoothed
+from hypercell._core.clusters import group_centers, whitening
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.sizes import Bounds, admit, repair
 from hypercell._core.reduce.ward import agglomerate
 
+SMOOTHING_STEPS = 3  # fewer leave prototypes less pure, and more draw rare types into their neighbours
 LINKS = 3  # nearest neighbours along which cells merge and move; more lead across types
 
 
@@ -51,7 +53,9 @@ def _sparsity(x: Array, links: Array) -> Array:
 
 def partition_cells(x: Array, graph: Graph, links: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """Cut the rows of `x` into exactly `n_prototypes` within `bounds`. `links` lists each row's closest in `graph`."""
-    smooth, links = smoothed(x, graph, 3) @ noise_matrix(x, links), links[:, :LINKS]
+    some, links = slice(None, None, len(x) // 10_000 + 1), links[:, :LINKS]
+    noise = x[some] - namespace(x).mean(x[links[some]], axis=1)
+    smooth = graph.smoothed(x, SMOOTHING_STEPS) @ like(whitening(to_host(noise)), x)
     found = agglomerate(smooth, namespace(x).ones_like(x[:, 0]), links, _sparsity(x, links), n_prototypes, bounds[1])
     return settle(smooth, found, links, found, n_prototypes, bounds)[0]
 
