@@ -6,11 +6,8 @@ from scipy.stats import ortho_group
 from sklearn.metrics import homogeneity_score
 
 import hypercell as hc
-from benchmarks.baselines import reduction
+from benchmarks.baselines import alignment, reduction
 from hypercell import geometry as g
-
-pytest.importorskip("ot")
-from benchmarks.baselines import alignment
 
 TARGET, ELSEWHERE = lorentz_points(60, 3, 0.7), g.from_space(np.array([0.8, 0, 0]))
 

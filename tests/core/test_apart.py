@@ -1,6 +1,7 @@
 """The parts that align batches which were embedded apart."""
 
 import numpy as np
+import ot
 import pytest
 from helpers import blobs, distances, make, same_share, transfer
 from numpy.testing import assert_allclose
@@ -14,12 +15,9 @@ from hypercell._core.embed.ranking import ranking_slopes
 
 
 def test_sinkhorn_matches_pots():
-    import ot
-
     rng = np.random.default_rng(0)
     cost, a, b = 3 * rng.random((7, 9)), rng.dirichlet(np.ones(7)), rng.dirichlet(np.ones(9))
-    prices = matching.OWN_MASS, matching.OTHER_MASS
-    expected = ot.unbalanced.sinkhorn_unbalanced(a, b, cost, matching.BLUR, prices, reg_type="kl", stopThr=1e-12)
+    expected = ot.unbalanced.sinkhorn_unbalanced(a, b, cost, matching.BLUR, matching.MASS, reg_type="kl", stopThr=1e-12)
     assert_allclose(matching.couple(cost, a, b, 300)[0], expected / expected.sum(), rtol=1e-6)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import ot
 import pytest
 from helpers import blobs, distances, lorentz_points
 from numpy.testing import assert_allclose
@@ -73,7 +74,6 @@ def test_the_gradient_in_the_positions_matches_finite_differences(affinity, mode
 @pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize(("affinity", "model"), [MODELS[0], MODELS[-1]])
 def test_the_plan_is_as_good_as_pots_from_the_same_start(affinity, model, soft):
-    ot = pytest.importorskip("ot")
     (ours, cx), z, start = affinities(affinity), positions(model), np.arange(40) // 8
     plan = HardPlan(Problem(ours, model, 5, (0, 40)), start)
     history = alternate(SoftPlan.near(plan) if soft else plan, z, fixed=True)[2]

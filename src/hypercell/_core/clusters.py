@@ -8,7 +8,7 @@ import numpy as np
 
 from hypercell._backend import Array, at_least, map_blocks, namespace, segment_sum
 
-WHITENING = 0.7  # the power by which a direction's noise counts against it; at 1, a quiet one would decide alone
+WHITENING = 0.5  # the power by which a direction's noise counts against it; at 1, a quiet one would decide alone
 LLOYD_STEPS = 4  # a summary needs even pieces, not the best ones
 
 
@@ -65,7 +65,7 @@ def principal_axes(v: np.ndarray) -> np.ndarray:
 def whitening(residuals: np.ndarray) -> np.ndarray:
     """Give the matrix that discounts each direction by its noise, though not so far as to make the noise white."""
     values, axes = np.linalg.eigh(residuals.T.astype(float) @ residuals)
-    relative = np.maximum(values, 0) / (values.mean() + 1e-300) + 0.1  # no direction counts for much over thrice
+    relative = np.maximum(values, 0) / (values.mean() + 1e-300) + 0.1  # or a constant direction would count without end
     return (axes * relative ** (-WHITENING / 2)).astype(residuals.dtype)
 
 

@@ -1,7 +1,6 @@
 """Clouds as weighted landmarks, coupled by unbalanced entropic transport.
 
-A plan P of mass 1 minimises ⟨C, P⟩ + BLUR · KL(P ‖ a ⊗ b) + OWN_MASS · KL(P1 ‖ a) + OTHER_MASS · KL(Pᵀ1 ‖ b), up to
-scale.
+A plan P of mass 1 minimises ⟨C, P⟩ + BLUR · KL(P ‖ a ⊗ b) + MASS · (KL(P1 ‖ a) + KL(Pᵀ1 ‖ b)), up to scale.
 """
 
 from __future__ import annotations
@@ -11,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import rel_entr
 
+from hypercell._core.align.batch import POPULATION_CELLS
 from hypercell._core.clusters import Clusters, squared_distances
 
-CELLS_PER_LANDMARK = 12
 # Prices, in units of the variance within a landmark. In an unknown frame proportions are much of the evidence, but
 # stiffer ones than these match populations by size alone.
-BLUR, OWN_MASS, OTHER_MASS = 0.25, 4.0, 1.0
+BLUR, MASS = 0.25, 1.5
 SINKHORN_STEPS = 12  # enough to rank plans; POT would solve them one at a time, and a search has thousands
 
 
@@ -31,7 +30,7 @@ class Landmarks:
     @classmethod
     def of(cls, v: np.ndarray, most: int, rng: np.random.Generator) -> Landmarks:
         """Summarise the rows of `v`, whose variance is about 1."""
-        found = Clusters.of(v, most, CELLS_PER_LANDMARK, rng)
+        found = Clusters.of(v, most, POPULATION_CELLS, rng)
         return cls(found.centers, found.shares, found.grain)
 
 
@@ -42,8 +41,8 @@ def couple(
     gibbs = np.exp(np.maximum((cost.min((-2, -1), keepdims=True) - cost) / BLUR, -200))
     columns = other[:, None]
     for _ in range(n_steps):
-        rows = own[:, None] * (gibbs @ columns) ** (-OWN_MASS / (OWN_MASS + BLUR))
-        columns = other[:, None] * (gibbs.mT @ rows) ** (-OTHER_MASS / (OTHER_MASS + BLUR))
+        rows = own[:, None] * (gibbs @ columns) ** (-MASS / (MASS + BLUR))
+        columns = other[:, None] * (gibbs.mT @ rows) ** (-MASS / (MASS + BLUR))
     plan = rows * gibbs * columns.mT
     total = plan.sum((-2, -1))
     plan /= total[..., None, None]
@@ -52,7 +51,7 @@ def couple(
     price = cost.min((-2, -1)) + BLUR * (
         np.vecdot(given, np.log(rows[..., 0] / own)) + np.vecdot(taken, np.log(columns[..., 0] / other)) - np.log(total)
     )
-    return plan, price + OWN_MASS * rel_entr(given, own).sum(-1) + OTHER_MASS * rel_entr(taken, other).sum(-1)
+    return plan, price + MASS * (rel_entr(given, own).sum(-1) + rel_entr(taken, other).sum(-1))
 
 
 def couple_centers(centers: np.ndarray, batch: Landmarks, reference: Landmarks) -> tuple[np.ndarray, np.ndarray]:

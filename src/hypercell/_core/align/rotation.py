@@ -5,14 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from hypercell._backend import run_all
+from hypercell._core.align.batch import SUMMARY_CELLS
 from hypercell._core.align.matching import Landmarks, couple_centers
 from hypercell._core.clusters import principal_axes, squared_distances
 
-CELLS = 4000  # of each cloud, to place landmarks on
 LANDMARKS = 45  # with more, the plans follow noise
 N_STARTS = 96  # random orientations of the three leading axes
 N_FINALISTS = 8  # of them are followed into all dimensions
-N_PLANS = 6  # further starts, from Gromov-Wasserstein
 N_FLIPS = 16  # leading axes of the winner are tried reversed
 N_SEARCHES = 7  # on different landmarks: wrong rotations differ from search to search, and the right one recurs
 
@@ -34,25 +33,14 @@ def _refine(batch: Landmarks, reference: Landmarks, turns: np.ndarray, schedule:
     return turns[np.argsort(prices)]
 
 
-def _by_distances(batch: Landmarks, reference: Landmarks, rng: np.random.Generator) -> np.ndarray:
-    """Find plans that keep distances between landmarks, by Gromov-Wasserstein, which needs no frame."""
-    import ot
-
-    own, other = (np.sqrt(squared_distances(side.centers, side.centers)) for side in (batch, reference))
-    p, q = batch.shares, reference.shares
-    starts = [None, *(ot.emd(p, q, rng.random((len(p), len(q)))) for _ in range(N_PLANS - 1))]
-    return np.array([ot.gromov.gromov_wasserstein(own, other, p, q, G0=start, max_iter=30) for start in starts])
-
-
 def _search(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Find a rotation between two clouds that are in their own principal axes."""
     n_dims, (own, other) = v.shape[1], (Landmarks.of(cloud, LANDMARKS, rng) for cloud in (v, reference))
     turns = _orthogonal(rng.normal(size=(N_STARTS, min(3, n_dims), min(3, n_dims))))
     turns = _refine(own, other, turns, [min(k, n_dims) for k in (3, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 12)])
-    turns = np.concatenate(
-        [turns[:N_FINALISTS], _procrustes(own, _by_distances(own, other, rng), other, turns.shape[-1])]
+    turns = _refine(
+        own, other, turns[:N_FINALISTS], [min(k, n_dims) for k in (12, 12, 16, 16, 20, 25, 35, *[n_dims] * 8)]
     )
-    turns = _refine(own, other, turns, [min(k, n_dims) for k in (12, 12, 16, 16, 20, 25, 35, *[n_dims] * 8)])
     flips = 1 - 2 * np.eye(min(n_dims, N_FLIPS) + 1, n_dims, -1)[:, None]
     return _refine(own, other, turns[0] * flips, [n_dims] * 8)[0]
 
@@ -60,7 +48,9 @@ def _search(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> n
 def find_rotation(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Find the orthogonal matrix that lays the cloud `v` on `reference`, once both are centred and scaled alike."""
     axes = [principal_axes(cloud) for cloud in (v, reference)]
-    clouds = [(cloud[:CELLS] - cloud.mean(0)) @ frame for cloud, frame in zip((v, reference), axes, strict=True)]
+    clouds = [
+        (cloud[:SUMMARY_CELLS] - cloud.mean(0)) @ frame for cloud, frame in zip((v, reference), axes, strict=True)
+    ]
     own, other = (cloud / np.sqrt(cloud.var(0).sum() + 1e-300) for cloud in clouds)
     turns = np.array(run_all(lambda chance: _search(own, other, chance), rng.spawn(N_SEARCHES), v))
     moved = (own @ turns).reshape(N_SEARCHES, -1)

@@ -18,6 +18,7 @@ from hypercell._core.clusters import squared_distances, whitening
 CELLS = 800  # of a batch: they give its shift to a thirtieth of a population's width
 DEGREES = 30.0  # of freedom of the components; with heavier tails, a large unshared type locks on to another
 CROWDING = 2.0  # a population pulls by the others' cells there, not the batch's, once it has half their share
+N_MIXTURES = 3  # one alone now and then sets a type down between two related ones
 EM_STEPS = 3  # they close the gap to the others; further steps only slide along them
 # In nats a cell, for each standard deviation that cells move. A shift pays it only as far as the batch does not cover
 # the others: the mean of one that covers all can be trusted.
@@ -120,14 +121,22 @@ def _fit(cells: np.ndarray, others: np.ndarray, seed: int) -> Move:
     return Move(scale, move + (1 - scale) * cells.mean(0), unlike)
 
 
-def _place(batch: Batch, placed: Batch, seed: int) -> Move:
-    """Average the moves that the shared strata ask for."""
-    found = [(_fit(cells, others, seed), min(len(cells), len(others))) for cells, others in batch.beside(placed)]
-    if not (usable := [pair for pair in found if not pair[0].held]):
-        return found[0][0] if found else Move(1.0, np.zeros(batch.cells.shape[1]))
-    moves, weights = zip(*usable, strict=True)
+def _average(moves: Sequence[Move], weights: Sequence[int] | None = None) -> Move:
     scale, shift = (np.average([getattr(move, part) for move in moves], 0, weights) for part in ("scale", "shift"))
-    return Move(float(scale), shift, all(move.unlike for move in moves))
+    return Move(float(scale), shift, 2 * sum(move.unlike for move in moves) > len(moves))
+
+
+def _place(batch: Batch, placed: Batch, seed: int) -> Move:
+    """Average the moves that the shared strata ask for, each under several mixtures."""
+    moves, weights, still = [], [], Move(1.0, np.zeros(batch.cells.shape[1]))
+    for cells, others in batch.beside(placed):
+        tries = [_fit(cells, others, seed + turn) for turn in range(N_MIXTURES)]
+        if 2 * len(free := [move for move in tries if not move.held]) > len(tries):
+            moves.append(_average(free))
+            weights.append(min(len(cells), len(others)))
+        else:
+            still = replace(still, unlike=True, held=True)
+    return _average(moves, weights) if moves else still
 
 
 def fit_shifts(batches: Sequence[Batch], parents: np.ndarray, seed: int) -> list[Move]:
