@@ -88,12 +88,19 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, clouds: Sequence[np.ndarray], starts: Sequence[np.ndarray], n_clusters: int, rng: np.random.Generator
+        cls,
+        clouds: Sequence[np.ndarray],
+        starts: Sequence[np.ndarray],
+        n_clusters: int,
+        rng: np.random.Generator,
+        *,
+        by_leader: bool,
     ) -> Comparison:
-        pooled, view = np.vstack(clouds), common_view(clouds)
-        some = pooled[rng.choice(len(pooled), min(len(pooled), SUMMARY_CELLS), replace=False)]
+        """Cluster all cells; or, `by_leader`, only the first batch's, so that no other has a cluster to itself."""
+        pool, view = clouds[0] if by_leader else np.vstack(clouds), common_view(clouds)
+        some = pool[rng.choice(len(pool), min(len(pool), SUMMARY_CELLS), replace=False)]
         found = Clusters.of(some @ view, n_clusters, POPULATION_CELLS, rng)
-        census = run_all(lambda b: _Census.of(clouds[b], starts[b], view, found), range(len(clouds)), pooled)
+        census = run_all(lambda b: _Census.of(clouds[b], starts[b], view, found), range(len(clouds)), pool)
         counts, means, variances, origins = (
             np.array([getattr(c, part) for c in census]) for part in ("counts", "means", "variances", "origins")
         )
@@ -102,7 +109,7 @@ class Comparison:
         def of_others(values: np.ndarray) -> np.ndarray:
             return ((counts * values).sum(0) - counts * values) / rivals
 
-        gaps, floor = of_others(means) - means, 0.1 * found.grain / pooled.shape[1]  # for markers that are constant
+        gaps, floor = of_others(means) - means, 0.1 * found.grain / pool.shape[1]  # for markers that are constant
         spread = (counts * variances).sum((0, 2))[:, None] / counts.sum(0) + floor
         pooled_variances = (counts * variances).sum(0) / counts.sum(0) + floor
         ratios = np.clip((of_others(variances) - variances) / pooled_variances, -1.5, 1.5)

@@ -39,9 +39,11 @@ def fit_local(batches: Sequence[Batch], purpose: Purpose, seed: int, *, first_fi
     ]
     rng, general = np.random.default_rng(seed), purpose != "mix"
 
-    def compare(part: dict[int, Any], n_clusters: int) -> Comparison:
+    def compare(part: dict[int, Any], n_clusters: int, *, by_leader: bool = False) -> Comparison:
         clouds = [fields[b].cells[rows] for b, rows in part.items()]
-        return Comparison.of(clouds, [fields[b].start[rows] for b, rows in part.items()], n_clusters, rng)
+        return Comparison.of(
+            clouds, [fields[b].start[rows] for b, rows in part.items()], n_clusters, rng, by_leader=by_leader
+        )
 
     def move(b: int) -> None:
         field = fields[b]
@@ -59,8 +61,8 @@ def fit_local(batches: Sequence[Batch], purpose: Purpose, seed: int, *, first_fi
     trials = ((compare(part, 24), len(part)) for part in members)
     alike = purpose == "controls" and all(min(trial.overlap(b)) > ALIKE for trial, n in trials for b in range(n))
     caution = REPLICATES if alike else UNEVEN
-    for n_clusters in np.geomspace(*caution.clusters, N_ROUNDS).astype(int):
-        comparisons = [compare(part, n_clusters) for part in members]
+    for turn, n_clusters in enumerate(np.geomspace(*caution.clusters, N_ROUNDS).astype(int)):
+        comparisons = [compare(part, n_clusters, by_leader=not turn) for part in members]
         run_all(move, range(first_fixed, len(fields)), strata)
         # Shrinking all batches would shrink their gaps too, so the mean dilation is held at zero.
         drift = 0 if first_fixed else np.average([field.growth for field in fields], weights=[len(b) for b in batches])
