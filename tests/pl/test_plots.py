@@ -160,7 +160,9 @@ def test_pies_do_not_cover_each_other_and_have_a_size_legend(analysed):
     ax.figure.canvas.draw()
     places, radii = ax.transData.transform(points(ax)), np.sqrt(ax.collections[0].get_sizes()) / 144 * ax.figure.dpi
     assert (pdist(places) >= 0.99 * (radii + radii[:, None])[np.triu_indices(150, 1)]).all()
-    assert "4 cells" in [text.get_text() for text in ax.artists[0].get_texts()]
+    assert f"{analysed.obs['prototype'].value_counts().median():.0f} cells" in [
+        text.get_text() for text in ax.artists[0].get_texts()
+    ]
 
 
 def test_labels_on_the_data_do_not_overlap(analysed):

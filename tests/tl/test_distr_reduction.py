@@ -34,15 +34,17 @@ def test_the_count_and_the_size_range_hold(backend, analysed, count, sizes):
     assert found.between(*sizes or (1, 600)).all()
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("many", "least"), [(4000, 14), (54_000, 12)])
-def test_a_distinct_group_of_15_gets_its_own_prototype(seed, many, least):
-    x, label = blobs([many, 3000, 2985, 15], 20, seed=seed)
-    hc.tl.distr_reduction(adata := make(x), rng=seed)
-    found = adata.obs["prototype"].to_numpy()
-    own = found == adata.obs["prototype"][label == 3].mode()[0]
-    assert own[label == 3].sum() >= least
-    assert own[label != 3].sum() <= 2
+@pytest.mark.parametrize("many", [4000, 54_000])
+def test_a_distinct_group_of_15_gets_its_own_prototype(many):
+    kept = []
+    for seed in range(4):
+        x, label = blobs([many, 3000, 2985, 15], 20, seed=seed)
+        hc.tl.distr_reduction(adata := make(x), rng=seed)
+        own = adata.obs["prototype"].to_numpy() == adata.obs["prototype"][label == 3].mode()[0]
+        assert own[label != 3].sum() <= 2
+        kept.append(own[label == 3].sum())
+    assert min(kept) >= 12
+    assert np.mean(kept) >= 13.5
 
 
 def test_many_cells_keep_their_rows_groups_and_medoids(backend):

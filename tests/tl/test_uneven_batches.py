@@ -60,6 +60,27 @@ def test_species_that_share_genes_are_not_rotated(shared, columns):
     assert mixing(adata.obsm["X_lorentz_hpa"], adata.obs["donor"]) > 1.3 * mixing(adata.X, adata.obs["donor"])
 
 
+def test_mouse_endocrine_types_meet_their_human_counterparts(shared):
+    adata, label = task(shared, "pancreas_species")
+    mouse, found = adata.obs["batch"].str.startswith("mouse").to_numpy(), []
+    for seed in range(5):
+        z = align(adata, rng=seed)
+        right = predicted(z[~mouse], label[~mouse], z[mouse]) == label[mouse]
+        found.append([right[label[mouse] == kind].mean() for kind in ("alpha", "beta", "delta")])
+    assert (np.median(found, axis=0) > 0.8).all()
+
+
+@pytest.mark.parametrize("strength", [1, 3])
+def test_a_state_that_runs_through_all_types_of_one_batch_stays(strength):
+    adata, genes = hc.datasets.tree(2400, n_batches=2), np.arange(50) % 2
+    own = (adata.obs["batch"] == adata.obs["batch"].iloc[0]).to_numpy()
+    adata.X[state := own & (np.arange(2400) % 8 == 0)] += strength * genes
+    after, before = (
+        (z[state].mean(0) - z[own & ~state].mean(0))[1:] @ genes for z in (align(adata), adata.obsm["X_lorentz"])
+    )
+    assert after > 0.7 * before
+
+
 @pytest.mark.parametrize("column", ["technology", "batch"])
 def test_technologies_mix_and_a_kept_stimulation_stays(shared, column):
     adata = task(shared, "pbmc_cite_asap")[0][::4].copy()

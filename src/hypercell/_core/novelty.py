@@ -77,7 +77,7 @@ class Novelty:
         chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * (average @ squared(forth.vectors))  # from too few peers
         sizes = average @ ((squared(average @ forth.vectors) - chance) / scatter)
         limits = np.minimum(LEAST_OFFSET + ECHO * (average @ (squared(average @ back) / scatter)), MOST_OFFSET)
-        odds = np.clip(sizes / limits, 0, 1e5) ** 3
+        odds = np.clip(sizes / limits, 0, 1e5) ** 4
         return cls(sample, odds / (1 + odds))
 
     def apply(self, x: Array) -> Array:

@@ -60,6 +60,7 @@ def _draw_size_legend(ax: Axes, sizes: np.ndarray, areas: np.ndarray) -> None:
     style: dict[str, Any] = {"marker": "o", "linestyle": "", "color": "0.4", "markerfacecolor": "none"}
     handles = [Line2D([], [], markersize=np.sqrt(count * areas[0] / sizes[0]), **style) for count in counts]
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 3, "borderaxespad": 0.8}
+    place["handlelength"] = max(handles[-1].get_markersize() / 8, 1)  # in font sizes: room for the largest
     ax.add_artist(
         Legend(ax, handles, [f"{count} {SIZE}" for count in counts], frameon=False, fontsize="small", **place)
     ).set_clip_on(False)

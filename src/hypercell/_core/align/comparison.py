@@ -13,6 +13,7 @@ from hypercell._core.align.field import PRIOR_CELLS
 from hypercell._core.clusters import Clusters
 
 SOFTNESS = 0.04  # of memberships, in units of the variance within a cluster: a Gaussian's, in 50 dimensions
+LEAST_VIEW = 1 / 3  # of any direction: less squeezes a batch's own states, and more lets species' types slip
 EXCESS = 20.0  # a cluster that is this many times commoner in the batch than in the others is as likely another type
 
 
@@ -45,7 +46,8 @@ def common_view(clouds: Sequence[np.ndarray]) -> np.ndarray:
     root = _of_matrix(np.sqrt, total + (1e-3 * total.trace() / n_dims + 1e-12) * one)
     inverse = np.linalg.inv(root)
     relative = (inverse @ moments @ inverse + n_dims * one) / (sizes + n_dims)[:, None, None]  # few cells say little
-    return (inverse @ _of_matrix(np.exp, np.average(_of_matrix(np.log, relative), 0, sizes)) @ root).astype(np.float32)
+    logs = np.average(_of_matrix(np.log, relative), 0, sizes)
+    return (inverse @ _of_matrix(lambda values: np.maximum(np.exp(values), LEAST_VIEW), logs) @ root).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,14 @@ class _Census:
     membership: np.ndarray
     counts: np.ndarray
     means: np.ndarray
-    variances: np.ndarray
+    scatter: np.ndarray  # the total variance
+    variances: np.ndarray  # in the common view, or a state that only one batch has would be squeezed out
     origins: np.ndarray  # the means before any local move
 
     @classmethod
     def of(cls, v: np.ndarray, start: np.ndarray, view: np.ndarray, found: Clusters) -> _Census:
-        centers, usual = found.centers, found.shares
-        closeness = v @ (2 * view @ centers.T) - np.vecdot(centers, centers)
+        centers, usual, seen = found.centers, found.shares, v @ view
+        closeness = seen @ (2 * centers.T) - np.vecdot(centers, centers)
         likelihood, prior = softmax(closeness / np.float32(SOFTNESS * found.grain)), np.ones_like(centers[:, 0])
         for _ in range(3):  # the batch's own proportions, so that composition does not pass for displacement
             counts = (1 / (likelihood @ prior)) @ likelihood * prior
@@ -71,8 +74,11 @@ class _Census:
         counts = membership.sum(0, dtype=float)[:, None] + 1e-6
         means = membership.T @ v / counts
         freedom = np.maximum(1 - np.vecdot(membership.T, membership.T)[:, None] / counts**2, 0.2)  # Bessel's correction
-        variances = np.maximum(membership.T @ v**2 / counts - means**2, 0) / freedom
-        return cls(membership, counts, means, variances, membership.T @ start / counts)
+        variances = np.maximum(membership.T @ seen**2 / counts - (means @ view) ** 2, 0) / freedom
+        scatter = (
+            np.maximum(membership.T @ np.vecdot(v, v) / counts[:, 0] - np.vecdot(means, means), 0)[:, None] / freedom
+        )
+        return cls(membership, counts, means, scatter, variances, membership.T @ start / counts)
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class Comparison:
     gaps: np.ndarray
     sizes: np.ndarray  # of the gaps before any local move: their squares over the cluster's variance
     ratios: np.ndarray  # the logarithm of the others' variances over the batch's, to first order, which has no bias
+    view: np.ndarray
 
     @classmethod
     def of(
@@ -101,8 +108,9 @@ class Comparison:
         some = pool[rng.choice(len(pool), min(len(pool), SUMMARY_CELLS), replace=False)]
         found = Clusters.of(some @ view, n_clusters, POPULATION_CELLS, rng)
         census = run_all(lambda b: _Census.of(clouds[b], starts[b], view, found), range(len(clouds)), pool)
-        counts, means, variances, origins = (
-            np.array([getattr(c, part) for c in census]) for part in ("counts", "means", "variances", "origins")
+        counts, means, scatter, variances, origins = (
+            np.array([getattr(c, part) for c in census])
+            for part in ("counts", "means", "scatter", "variances", "origins")
         )
         rivals = np.maximum(counts.sum(0) - counts, 1e-9)
 
@@ -110,11 +118,11 @@ class Comparison:
             return ((counts * values).sum(0) - counts * values) / rivals
 
         gaps, floor = of_others(means) - means, 0.1 * found.grain / pool.shape[1]  # for markers that are constant
-        spread = (counts * variances).sum((0, 2))[:, None] / counts.sum(0) + floor
+        spread = (counts * scatter).sum(0) / counts.sum(0) + floor
         pooled_variances = (counts * variances).sum(0) / counts.sum(0) + floor
         ratios = np.clip((of_others(variances) - variances) / pooled_variances, -1.5, 1.5)
         sizes = ((of_others(origins) - origins) ** 2).sum(2)[..., None] / spread
-        return cls(census, rivals, counts * rivals / (counts + rivals), gaps, sizes, ratios)
+        return cls(census, rivals, counts * rivals / (counts + rivals), gaps, sizes, ratios, view)
 
     def wishes(
         self, b: int, v: np.ndarray, caution: Caution, *, alone: bool, general: bool
@@ -134,13 +142,13 @@ class Comparison:
         pull = trust * (1 if alone else rivals / (rivals + own.counts))
         offset, slope, weights = (
             own.membership @ part.astype(np.float32)
-            for part in (pull * (self.gaps[b] - stretch * own.means), pull * stretch, trust)
+            for part in (pull * (self.gaps[b] - stretch * (own.means @ self.view)), pull * stretch, trust)
         )
+        pushes = offset + v @ self.view * slope
         if general:
             squares, own_pull = own.membership**2, (pull / own.counts).astype(np.float32)
-            offset -= squares @ (own_pull * (own.means + self.gaps[b])).astype(np.float32)
-            slope += squares @ own_pull
-        return weights, offset + v * slope
+            pushes += v * (squares @ own_pull) - squares @ (own_pull * (own.means + self.gaps[b])).astype(np.float32)
+        return weights, pushes
 
     def overlap(self, b: int) -> tuple[float, float]:
         """Give the share of the batch's cells that have counterparts, and the share of the others' that it covers."""

@@ -62,7 +62,8 @@ def fit_local(batches: Sequence[Batch], purpose: Purpose, seed: int, *, first_fi
     alike = purpose == "controls" and all(min(trial.overlap(b)) > ALIKE for trial, n in trials for b in range(n))
     caution = REPLICATES if alike else UNEVEN
     for turn, n_clusters in enumerate(np.geomspace(*caution.clusters, N_ROUNDS).astype(int)):
-        comparisons = [compare(part, n_clusters, by_leader=not turn) for part in members]
+        by_leader = not turn and not general  # a query's new types need clusters of their own from the start
+        comparisons = [compare(part, n_clusters, by_leader=by_leader) for part in members]
         run_all(move, range(first_fixed, len(fields)), strata)
         # Shrinking all batches would shrink their gaps too, so the mean dilation is held at zero.
         drift = 0 if first_fixed else np.average([field.growth for field in fields], weights=[len(b) for b in batches])

@@ -13,9 +13,10 @@ import numpy as np
 from hypercell._backend import run_all
 from hypercell._core.align.batch import Batch, covered, populations
 from hypercell._core.cloud import Cloud
-from hypercell._core.neighbors import NEIGHBORS, search
+from hypercell._core.neighbors import search
 
 PROBES, HOST_CELLS = 400, 6000  # the offset is then known to about 0.1
+NEIGHBORS = 8  # more reach into neighbouring types, so that a few cells of a known batch look displaced
 # Without any effect, cells at the edge of a sorted type still find other types among their neighbours. On real data
 # that fakes an offset of up to about 2 · (the share of the host that is not covered)^1.5; real effects start at 4.
 FAKED_OFFSET, FAKED_POWER = 2.8, 1.5

@@ -21,7 +21,7 @@ from hypercell.geometry.lorentz import pairwise_cosh
 
 PARTNERS, CROWD = 6, 14  # a list has this many of the neighbours, and of random cells
 SKETCH = 3000  # more cells are embedded in two levels: a sample of this many, then all
-STEPS, LATE_STEPS = 200, 30
+STEPS, LATE_STEPS = 200, 30  # the second level starts from the first, so it has little left to do
 RATE = 0.07  # the first steps' length. The loss always gains from spreading, so this also sets the final radius
 
 

@@ -13,12 +13,11 @@ from hypercell._core.clusters import squared_distances
 from hypercell._core.embed.stress import Descent
 from hypercell._core.sampling import inliers
 
-SAMPLE_SIZE = 2000  # cells that the fit looks at
+SAMPLE_SIZE = 2000  # cells that the fit looks at: landmarks, and others to try them on
 FEW_LANDMARKS = 400  # fewer estimate the leading directions worse than PCA does
 FULL_RADIUS = 0.25  # RMS radius with all dimensions kept: more curvature only loses neighbours there
 RADII = (0.25, 0.7, 1.1, 1.6, 2.2)  # RMS radii tried in few dimensions
-TRIAL_SIZE = 1000  # cells on which they are compared
-NEIGHBOR_WORTH = 2.0  # in that comparison, 1% of neighbours is worth 2% of stress
+NEIGHBOR_WORTH = 2.0  # in comparing them, 1% of neighbours is worth 2% of stress
 MAX_REACH = 5.0  # inputs are compressed past this scaled radius, and never get beyond 1.5 times it
 LANDMARK_DESCENT, CELL_DESCENT = Descent(60, 45), Descent(15, 11)  # half as many steps leave a tenth more stress
 
@@ -117,4 +116,4 @@ def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> S
     if n_comps == x.shape[1]:
         return _fit_full(x, center, (given or (FULL_RADIUS,))[0] / radius, radius)
     models = run_all(lambda size: _fit_few(x, center, size / radius, n_comps), given or RADII, x)
-    return models[0 if given else np.argmin(run_all(lambda model: _loss(model, x[-TRIAL_SIZE:]), models, x))]
+    return models[0 if given else np.argmin(run_all(lambda model: _loss(model, x[-SAMPLE_SIZE // 2 :]), models, x))]

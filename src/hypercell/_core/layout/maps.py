@@ -25,7 +25,7 @@ from hypercell._core.neighbors import (
 )
 from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
-N_NEIGHBORS = 30
+N_NEIGHBORS = 30  # with half as many, paths take detours and the global order suffers
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
 BEACONS, LATE_BEACONS = 48, 16  # cells to which all others keep their path lengths; few suffice to hold an order
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
@@ -36,8 +36,8 @@ LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
 # A rooted map has only the way round the disk to grow in, and a wider kernel makes it use that.
 FREE = Schedule(400, width=(3, 1), exaggeration=(12, 1), tension=(0.5, 0.02))
 ROOTED = Schedule(400, width=(3, 1.6), exaggeration=(4, 1), tension=(1.0, 0.1))
-REFINING_STEPS, REFINING_EXAGGERATION = 250, 3
-LAST_RADIUS = 0.92
+REFINING_STEPS, REFINING_EXAGGERATION = 250, 3  # fewer steps lose neighbours, and less attraction the global order
+LAST_RADIUS = 0.92  # of the latest cells in a rooted map: near the rim, with room to spread
 
 
 def kernel_width(n_cells: int) -> float:

@@ -11,8 +11,7 @@ from scipy import sparse
 from hypercell._backend import Array, at_least, like, namespace, require_memory, segment_sum, to_host
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, perplexity
 
-RANK = 30  # of the spectral affinities
-DIFFUSION_TIME = 4
+RANK = 30  # of the spectral affinities: as many as a usual PCA has components
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _laplacian(cloud: Cloud, near: Neighbors) -> np.ndarray:
 
 def _diffusion(cloud: Cloud, near: Neighbors) -> np.ndarray:
     values, vectors = _walk(near)
-    return vectors * values**DIFFUSION_TIME
+    return vectors * values**4  # steps of the walk
 
 
 def _lle(cloud: Cloud, near: Neighbors) -> np.ndarray:

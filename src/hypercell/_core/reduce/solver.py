@@ -28,7 +28,7 @@ from hypercell._core.reduce.start import assign_cells, assign_grains, start_on_s
 from hypercell.geometry.lorentz import normalize
 
 TOLERANCE = 0.01  # the descent stops when a round lowers the objective by less than this share of it
-MAX_ROUNDS = 100
+MAX_ROUNDS = 100  # a guard: the default model takes about four
 SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
 STEPS = 8  # on the positions in each round; more lower the objective no sooner
 
