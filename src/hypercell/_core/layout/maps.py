@@ -27,7 +27,7 @@ from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
 N_NEIGHBORS = 30  # with half as many, paths take detours and the global order suffers
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
-BEACONS, LATE_BEACONS = 48, 16  # cells to which all others keep their path lengths; few suffice to hold an order
+BEACONS, LATE_BEACONS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
 FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
 WIDTH = 0.023  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
@@ -79,9 +79,11 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
     return map_blocks(mode, near.indices, near.distances, width=near.indices.shape[1] ** 2)
 
 
-def _free_start(sketch: Cloud, near: Neighbors, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _free_start(
+    sketch: Cloud, near: Neighbors, n_comps: int, n_beacons: int, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
     """Give starting points, beacons and the distances wanted from them."""
-    beacons = rng.choice(len(sketch), min(BEACONS, len(sketch)), replace=False)
+    beacons = rng.choice(len(sketch), min(n_beacons, len(sketch)), replace=False)
     lengths = path_lengths(sketch, near, beacons)
     typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-10], 0.9) if lengths.max() > 1e-10 else 1).mean()
     lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
@@ -116,7 +118,12 @@ def _rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Gener
 
 
 def draw_map(
-    cloud: Cloud, n_comps: int, n_neighbors: int, rng: np.random.Generator, lineage: tuple[Course, Tree] | None = None
+    cloud: Cloud,
+    n_comps: int,
+    n_neighbors: int,
+    rng: np.random.Generator,
+    lineage: tuple[Course, Tree] | None = None,
+    n_beacons: int = BEACONS,
 ) -> Array:
     """Lay the cloud out in `n_comps` hyperbolic dimensions, and return Lorentz coordinates.
 
@@ -132,7 +139,7 @@ def draw_map(
         small = Cloud(to_host(sketch.points), cloud.hyperbolic)  # a GPU would spend longer on launching the steps
         near = find_neighbors(small, min(n_neighbors, len(small) - 1))
         if lineage is None:
-            start, beacons, lengths = _free_start(small, near, n_comps, rng)
+            start, beacons, lengths = _free_start(small, near, n_comps, n_beacons, rng)
             tethers = Tethers(beacons, _goals(lengths), np.arange(len(small)))
         else:
             start, lengths = _rooted_start(*lineage, n_comps, rng)

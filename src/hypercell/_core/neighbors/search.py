@@ -19,7 +19,7 @@ EXACT_CELLS = 10_000  # up to this many, comparing with all is as quick as an in
 LIST_SIZE = 400  # cells a list: large enough for fast products, small enough to skip most cells
 TRIAL_QUERIES = 500  # searched exhaustively, to learn how many lists a query has to visit
 QUICK_RECALL, QUICK_PROBES = 0.9, 16  # enough for a map; the cap keeps its time linear
-ROUGH_PROBES = 4  # they hold about nine in ten of the nearest rows
+ROUGH_PROBES = 3  # they hold most of the nearest rows
 
 
 def _centers(cloud: Cloud, list_size: int) -> Cloud:
@@ -37,7 +37,7 @@ class Index:
     """A cloud's lists, and how many of them a query visits; without a directory, all."""
 
     lists: Lists
-    directory: Lists | None = None
+    directory: Index | None = None
     n_probes: int = 1
 
     @classmethod
@@ -51,8 +51,8 @@ class Index:
     @classmethod
     def rough(cls, cloud: Cloud) -> Index:
         """Prepare to find rows that are merely near, for many more queries than rows."""
-        centers = _centers(cloud, isqrt(len(cloud)))
-        directory = Lists.single(centers)
+        centers = _centers(cloud, min(isqrt(len(cloud)), LIST_SIZE // 3))
+        directory = cls.rough(centers) if len(centers) > LIST_SIZE else cls(Lists.single(centers))
         lists = Lists.of(cloud, centers.conformal()[0], directory.nearest(cloud, 1).indices[:, 0])
         return cls(lists, directory, min(ROUGH_PROBES, len(centers)))
 
@@ -66,7 +66,7 @@ def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tup
     if recall == 1 or len(cloud) <= EXACT_CELLS:
         return Index(Lists.single(cloud)), None
     xp, centers = namespace(cloud.points), _centers(cloud, LIST_SIZE)
-    directory = Lists.single(centers)
+    directory = Index(Lists.single(centers))
     homes = directory.nearest(cloud, min(n_homes, len(centers))).indices
     lists = Lists.of(cloud, centers.conformal()[0], homes[:, 0])
 

@@ -46,20 +46,11 @@ def settle(
     return assignment, own
 
 
-def _sparsity(x: Array, links: Array) -> Array:
-    xp = namespace(x)
-    return map_blocks(lambda rows, far: xp.sum((rows - take(x, far)) ** 2, axis=1), x, links[:, -1], width=x.shape[1])
-
-
 def partition_cells(x: Array, graph: Graph, links: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """Cut the rows of `x` into exactly `n_prototypes` within `bounds`. `links` lists each row's closest in `graph`."""
-    some, links = slice(None, None, len(x) // 10_000 + 1), links[:, :LINKS]
-    noise = x[some] - namespace(x).mean(x[links[some]], axis=1)
+    xp, some, links = namespace(x), slice(None, None, len(x) // 10_000 + 1), links[:, :LINKS]
+    noise = x[some] - xp.mean(x[links[some]], axis=1)
     smooth = graph.smoothed(x, SMOOTHING_STEPS) @ like(whitening(to_host(noise)), x)
-    found = agglomerate(smooth, namespace(x).ones_like(x[:, 0]), links, _sparsity(x, links), n_prototypes, bounds[1])
+    sparsity = map_blocks(lambda own, far: xp.sum((own - take(x, far)) ** 2, axis=1), x, links[:, -1], width=x.shape[1])
+    found = agglomerate(smooth, xp.ones_like(sparsity), links, sparsity, n_prototypes, bounds[1])
     return settle(smooth, found, links, found, n_prototypes, bounds)[0]
-
-
-def partition_grains(x: Array, sizes: Array, links: Array, n_prototypes: int, bounds: Bounds) -> Array:
-    """Cut grains into exactly `n_prototypes`, nearly all within `bounds` on their cells."""
-    return agglomerate(x, sizes, links[:, :LINKS], _sparsity(x, links[:, :LINKS]), n_prototypes, bounds[1])

@@ -15,9 +15,10 @@ from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import NEIGHBORS, Cloud, Graph, Neighbors, entropic_graph, find_neighbors
 from hypercell._core.reduce.affinities import Sparse
 from hypercell._core.reduce.grains import Grains
-from hypercell._core.reduce.partition import LINKS, partition_cells, partition_grains
+from hypercell._core.reduce.partition import LINKS, partition_cells
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
+from hypercell._core.reduce.ward import agglomerate
 from hypercell._core.sampling import members
 
 
@@ -60,7 +61,8 @@ def assign_grains(grains: Grains, near: Neighbors, counts: np.ndarray, bounds: B
     def partition(rows: Array | slice, count: int) -> Array:
         x = grains.means[rows]
         own = near if len(counts) == 1 else find_neighbors(Cloud(x, hyperbolic=False), min(LINKS, len(x) - 1))
-        return partition_grains(x @ grains.whitening, grains.sizes[rows], own.indices, count, bounds)
+        sizes = grains.sizes[rows]  # sparsity is left out: among grains it mostly tells which are small, and so noisy
+        return agglomerate(x @ grains.whitening, sizes, own.indices[:, :LINKS], 0 * sizes + 1, count, bounds[1])
 
     return _by_group(partition, grains.group, counts, grains.means)
 
@@ -76,7 +78,9 @@ def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.G
         z = (vectors * np.sqrt(np.maximum(values, 0)) / root)[:, ::-1][:, :n_comps]
         return like(np.pad(z, ((0, 0), (0, n_comps - z.shape[1]))), x)
     origin = like(geometry.origin(n_comps), x)
-    z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS, rng) if m > 1 else origin[None]
+    z = origin[None]
+    if m > 1:  # means have little noise, so that few neighbours and beacons order them
+        z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS // 2, rng, n_beacons=32)
     return z if model.hyperbolic else geometry.to_tangent(origin, z) / model.width
 
 

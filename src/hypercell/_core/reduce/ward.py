@@ -63,8 +63,8 @@ def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int,
 def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototypes: int, most: int) -> Array:
     """Merge rows, which stand for `sizes` cells, along their `links`. `sparsity` is a row's squared gap to others."""
     xp, k = namespace(x), len(x)
-    unit = xp.mean(sparsity) + 1e-6 * xp.mean(xp.vecdot(x, x)) + 1e-30
-    totals = _Totals(x * (sizes / unit**0.5)[:, None], (sparsity / unit + 1e-3) * sizes, sizes)
+    radius, typical = xp.sqrt(xp.mean(xp.vecdot(x, x))) + 1e-30, xp.mean(sparsity) + 1e-30
+    totals = _Totals(x / radius * sizes[:, None], (sparsity / typical + 1e-3) * sizes, sizes)
     label = assignment = xp.arange(k, device=x.device)
     pairs = xp.repeat(label, links.shape[1]), xp.reshape(links, (-1,))
     while k > n_prototypes:
