@@ -5,33 +5,20 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
-import time
 
 import pandas as pd
 import torch
 
 import hypercell as hc
+from benchmarks.scale import WARM_UP, analysed
 from benchmarks.tables import publish
-
-WARM_UP = 20_000  # cells, which load CUDA's kernels
-TOOLS = {
-    "hyperbolic_embed": hc.tl.hyperbolic_embed,
-    "hpa_align": lambda adata: hc.tl.hpa_align(adata, "batch"),
-    "poincare_map": hc.tl.poincare_map,
-    "distr_reduction": hc.tl.distr_reduction,
-}
 
 
 def measure(n_cells: int) -> dict[str, float]:
     """Time the public calls, with their transfers to and from the device, and score the results."""
-    adata, found = hc.datasets.tree(n_cells, n_batches=8, depth=5), {}
     torch.cuda.reset_peak_memory_stats()
-    for name, tool in TOOLS.items():
-        start = time.perf_counter()
-        tool(adata)
-        found[f"`{name}`, s"] = time.perf_counter() - start
+    adata, found = analysed(n_cells)
     return found | {
-        "All four, s": sum(found.values()),
         "Peak GPU memory, GB": torch.cuda.max_memory_allocated() / 1e9,
         "Mixing": hc.metrics.alignment_report(adata)["mixing_after"].mean(),
         "Branch AUC in the map": hc.metrics.knn_auc(adata, "branch", use_rep="X_poincare"),
@@ -42,7 +29,7 @@ def measure(n_cells: int) -> dict[str, float]:
 def main() -> None:
     """Exit with the tests' status."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--cells", type=int, nargs="+", default=[20_000, 1_000_000])
     sizes = parser.parse_args().cells
     with hc.settings.override(backend="torch", device="cuda", progress=False):
         measure(WARM_UP)

@@ -42,7 +42,7 @@ def main() -> None:
                 "hypercell, s": seconds["embed"] + seconds["ours"],
                 "Peer, s": seconds[peer],
             }
-    publish("race", pd.DataFrame(rows).T.rename_axis(["Job", "Cells", "Peer"]), digits=1)
+    publish("race", pd.DataFrame(rows).T.rename_axis(["Job", "Cells", "Peer"]), digits=2)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -95,5 +94,6 @@ class Stepper:
     def __call__(self, springs: Springs, repel: Callable[[], Pushes], rate: np.float32) -> None:
         cells = self.state.cells
         plain: Callable = tuple if is_numpy(cells) else lambda named: named  # numba is slow to type a named tuple
-        pushes = run_all(call, [repel, *(partial(pull, plain(springs)) for pull in self.pulls)], cells)[0]
+        jobs: list[Callable] = [repel, *(partial(pull, plain(springs)) for pull in self.pulls)]
+        pushes = run_all(lambda job: job(), jobs, cells)[0]
         run_all(lambda move: move(plain(pushes), rate), self.moves, cells)

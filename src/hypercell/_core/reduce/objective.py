@@ -75,7 +75,7 @@ class Objective:
             b
         ):  # without linked pairs' exact terms, all that is not in the sample would crowd together
             (value, slope), missed = model.similarity(arguments), take(self.masses - stand_ins, part.indices)
-            exact = along_edges(missed * value, missed * slope)
+            exact: tuple[Array, ...] = along_edges(missed * value, missed * slope)
             exact += along_edges(missed * value**2, 2 * missed * value * slope) if needs_a else exact
             sums = [total + more for total, more in zip(sums, exact, strict=True)]
         value, slope = model.link(arguments)
