@@ -98,13 +98,14 @@ class Comparison:
         cls,
         clouds: Sequence[np.ndarray],
         starts: Sequence[np.ndarray],
+        view: np.ndarray,
         n_clusters: int,
         rng: np.random.Generator,
         *,
         by_leader: bool,
     ) -> Comparison:
-        """Cluster all cells; or, `by_leader`, only the first batch's, so that no other has a cluster to itself."""
-        pool, view = clouds[0] if by_leader else np.vstack(clouds), common_view(clouds)
+        """Cluster the cells in a `view`. With `by_leader` the first batch defines the clusters, and the rest join."""
+        pool = clouds[0] if by_leader else np.vstack(clouds)
         some = pool[rng.choice(len(pool), min(len(pool), SUMMARY_CELLS), replace=False)]
         found = Clusters.of(some @ view, n_clusters, POPULATION_CELLS, rng)
         census = run_all(lambda b: _Census.of(clouds[b], starts[b], view, found), range(len(clouds)), pool)

@@ -18,12 +18,12 @@ import numpy as np
 
 from hypercell._backend import run_all
 from hypercell._core.align.batch import Batch
-from hypercell._core.align.comparison import Caution, Comparison
+from hypercell._core.align.comparison import Caution, Comparison, common_view
 from hypercell._core.align.field import Field
 
 Purpose = Literal["mix", "query", "controls"]
 
-N_ROUNDS = 12  # each closes only a part of the gaps
+N_ROUNDS = 16  # each closes only a part of the gaps; with 12, the result varies more with the seed
 UNEVEN = Caution((12, 150), 0.04, 2.5)  # without either of these doubts, a type that one batch lacks is torn apart
 REPLICATES = Caution((1, 32), 0.01, 10.0)  # any difference between them is a batch effect
 ALIKE = 0.65  # controls that cover this much of one another are taken for the same material
@@ -39,11 +39,12 @@ def fit_local(batches: Sequence[Batch], purpose: Purpose, seed: int, *, first_fi
     ]
     rng, general = np.random.default_rng(seed), purpose != "mix"
 
-    def compare(part: dict[int, Any], n_clusters: int, *, by_leader: bool = False) -> Comparison:
+    def compare(part: dict[int, Any], n_clusters: int, *, first: bool = False) -> Comparison:
         clouds = [fields[b].cells[rows] for b, rows in part.items()]
-        return Comparison.of(
-            clouds, [fields[b].start[rows] for b, rows in part.items()], n_clusters, rng, by_leader=by_leader
-        )
+        starts = [fields[b].start[rows] for b, rows in part.items()]
+        # A query's new types need clusters of their own, and controls must not lose a difference from sight.
+        view = np.eye(clouds[0].shape[1], dtype=np.float32) if general else common_view(clouds)
+        return Comparison.of(clouds, starts, view, n_clusters, rng, by_leader=first and not general)
 
     def move(b: int) -> None:
         field = fields[b]
@@ -62,8 +63,7 @@ def fit_local(batches: Sequence[Batch], purpose: Purpose, seed: int, *, first_fi
     alike = purpose == "controls" and all(min(trial.overlap(b)) > ALIKE for trial, n in trials for b in range(n))
     caution = REPLICATES if alike else UNEVEN
     for turn, n_clusters in enumerate(np.geomspace(*caution.clusters, N_ROUNDS).astype(int)):
-        by_leader = not turn and not general  # a query's new types need clusters of their own from the start
-        comparisons = [compare(part, n_clusters, by_leader=by_leader) for part in members]
+        comparisons = [compare(part, n_clusters, first=not turn) for part in members]
         run_all(move, range(first_fixed, len(fields)), strata)
         # Shrinking all batches would shrink their gaps too, so the mean dilation is held at zero.
         drift = 0 if first_fixed else np.average([field.growth for field in fields], weights=[len(b) for b in batches])
