@@ -30,7 +30,7 @@ from hypercell.geometry.lorentz import normalize
 TOLERANCE = 0.01  # the descent stops when a round lowers the objective by less than this share of it
 MAX_ROUNDS = 100  # a guard: the default model takes about four
 SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
-STEPS = 8  # on the positions in each round; more lower the objective no sooner
+STEPS = 8, 40  # on the positions in a round: many prototypes gain nothing from more, and few make them cheap
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,14 @@ def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[Hard
     found = plan.objective(z)
     history = [float(found.value) + constant]
     tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 1000  # other models start far from their optimum
+    n_steps = int(np.clip(10_000 // len(z), *STEPS))
     for round_ in progress(range(MAX_ROUNDS + 1), "prototypes"):
         better = plan.improved(found) if round_ else (plan, found)
         if better is None:
             break
         plan, found = better
         if not fixed:
-            found = plan.objective.descend(found, STEPS, (round_ + 1) ** -0.5)
+            found = plan.objective.descend(found, n_steps, (round_ + 1) ** -0.5)
         history.append(float(found.value) + constant)
         if round_ and history[-2] - history[-1] < tolerance * history[-1]:
             break
