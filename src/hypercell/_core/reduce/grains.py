@@ -38,8 +38,9 @@ def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
     if n_strays := min(n_seeds // 4, len(x) - n_seeds):
         strays = rng.permutation(np.argpartition(gaps, -n_strays)[-n_strays:])
         seeds, strays = np.r_[seeds, strays[::3]], like(strays, x)
-        second = search(cloud[strays[::3]], cloud[strays], 1)
+        second = search(cloud[strays[::3]], cloud[strays], k := min(3, len(strays[::3])))
         closer = second.distances[:, 0] < near.distances[strays, 0]
+        options[strays, -k:] = second.indices + n_seeds
         options[strays, 0] = xp.where(closer, second.indices[:, 0] + n_seeds, options[strays, 0])
     options[like(seeds, x), 0] = xp.arange(len(seeds), dtype=options.dtype, device=x.device)
     return options, len(seeds)
