@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hypercell._backend import Array, like, map_blocks, namespace, segment_argmin, take, to_host
+from hypercell._backend import Array, blocks, like, namespace, run_all, segment_argmin, take, to_host
 from hypercell._core.clusters import group_centers, whitening
 from hypercell._core.neighbors import Cloud, Index, search
 from hypercell._core.reduce.partition import settle
@@ -50,7 +50,7 @@ def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
 class Grains:
     """Cells, pooled within their groups."""
 
-    cells: Array
+    cells: Array  # whitened
     rows: list[Array | slice]  # of each group's cells
     means: Array
     sizes: Array
@@ -60,7 +60,7 @@ class Grains:
 
     @classmethod
     def of(cls, x: Array, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> Grains:
-        """Pool the rows of `x`, within each group g into about `wanted[g]` grains."""
+        """Pool the rows of `x`, within each group g into about `wanted[g]` grains. `x` is whitened in place."""
         xp, rows, counts = namespace(x), members(group, len(wanted), x), list[int]()
         options = xp.empty((len(x), OPTIONS), dtype=xp.int32, device=x.device)
         for some, n_seeds in zip(rows, np.minimum(wanted, np.bincount(group)), strict=True):
@@ -69,12 +69,17 @@ class Grains:
             counts.append(count)
         means, sizes = group_centers(x, options[:, 0], sum(counts))
         some = slice(None, None, len(x) // 5000 + 1)
-        matrix = whitening(to_host(x[some] - take(means, options[some, 0])))
-        return cls(x, rows, means, sizes, np.repeat(np.arange(len(wanted)), counts), options, like(matrix, x))
+        matrix = like(whitening(to_host(x[some] - take(means, options[some, 0]))), x)
+
+        def whiten(block: slice) -> None:
+            x[block] = x[block] @ matrix
+
+        run_all(whiten, blocks(x, x.shape[1]), x)
+        return cls(x, rows, means, sizes, np.repeat(np.arange(len(wanted)), counts), options, matrix)
 
     def spread(self, owners: Array, counts: np.ndarray, bounds: Bounds) -> tuple[Array, Array]:
         """Settle each cell in the prototype that owns a grain near it. Also find the cell nearest to each's centre."""
-        xp, x = namespace(owners), map_blocks(lambda x: x @ self.whitening, self.cells, width=len(self.whitening))
+        xp, x = namespace(owners), self.cells
         assignment, gaps = take(owners, self.options[:, 0]), xp.empty_like(x[:, 0])
         for rows, (first, end) in zip(self.rows, pairwise([0, *np.cumsum(counts).tolist()]), strict=True):
             nearby = self.options[rows, 1:]
