@@ -1,4 +1,7 @@
 import os
+import shutil
+from contextlib import ExitStack
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,16 +21,30 @@ settings.register_profile(
 settings.register_profile("long", max_examples=1500, **relaxed)
 settings.load_profile(os.environ.get("HYPERCELL_SEARCH", "quick"))
 
+LARGE_DATA = {  # the sizes at which those paths start, lowered to just above the 600 `cells`
+    "neighbors.search": {"EXACT_CELLS": 1000, "LIST_SIZE": 200},
+    "layout.maps": {"SKETCH": 1200},
+    "reduce.grains": {"LEAST_GRAINS": 350},
+}
 
-@pytest.fixture(params=["numpy", "torch", "cuda"])
-def backend(request):
-    """Run the test on NumPy, on torch's CPU and on CUDA."""
+
+@pytest.fixture(params=["numpy", "torch", "stand-in", "cuda"])
+def backend(request, monkeypatch):
+    """Run the test on NumPy, on torch's CPU, on a stand-in for CUDA with the paths for large data, and on CUDA."""
     if request.param != "numpy" and not find_spec("torch"):
         pytest.skip("torch is not installed")
     if request.param == "cuda" and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("there is no CUDA device")
-    device = "cuda" if request.param == "cuda" else "cpu"
-    with hc.settings.override(backend="numpy" if request.param == "numpy" else "torch", device=device):
+    device = "cpu" if request.param in ("numpy", "torch") else "cuda"
+    with ExitStack() as stack:
+        if request.param == "stand-in":
+            stack.enter_context(import_module("cuda_stand_in").cuda_stand_in())
+            for module, sizes in LARGE_DATA.items():
+                for name, size in sizes.items():
+                    monkeypatch.setattr(import_module(f"hypercell._core.{module}"), name, size)
+        stack.enter_context(
+            hc.settings.override(backend="numpy" if request.param == "numpy" else "torch", device=device)
+        )
         yield request.param
 
 
@@ -64,3 +81,16 @@ def _close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture
+def page():
+    """A page of headless Chromium, 800 pixels wide."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("HYPERCELL_REQUIRE_DATA") else pytest.skip)("there is no chromium on the PATH")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=flags).new_page(
+            viewport={"width": 800, "height": 1400}
+        )

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -146,3 +147,58 @@ def test_dense_methods_are_refused_within_a_memory_cap():
                 print(error)
     """)
     assert done.stdout.count("GB, over the limit of 4 GB") == 7
+
+
+def test_other_libraries_behave_as_if_we_had_never_run(tmp_path):
+    done = run(
+        """
+        import logging, os, random, sys, threading, warnings
+        import matplotlib as mpl, matplotlib.pyplot as plt, numba.core.event, numpy as np, pandas as pd
+        import scanpy as sc, sklearn.linear_model, threadpoolctl
+
+        def state():
+            parts = [os.environ, mpl.rcParams, warnings.filters, np.geterr(), np.get_printoptions(), random.getstate()]
+            parts += [np.random.get_state(), logging.root.handlers, logging.root.level, sys.getrecursionlimit()]
+            parts += [[pool["num_threads"] for pool in threadpoolctl.threadpool_info()], numba.config.NUMBA_NUM_THREADS]
+            return [*map(repr, parts), sum(map(len, numba.core.event._registered.values()))]
+
+        plt.close(plt.figure())
+        before = state()
+        import hypercell as hc
+        hc.settings.progress = False
+        hc.tl.hyperbolic_embed(adata := hc.datasets.tree(600))
+        overlapping = [threading.Thread(target=hc.tl.hpa_align, args=(adata.copy(), "batch")) for _ in range(3)]
+        [thread.start() for thread in overlapping], [thread.join() for thread in overlapping]
+        hc.tl.poincare_map(adata)
+        hc.pl.poincare(adata, "branch", legend_loc="on data", show=False)
+        assert [(a, b) for a, b in zip(before, state()) if a != b] == []
+        import pynndescent  # which compiles as it is imported
+        sc.pp.neighbors(adata)
+        sc.tl.umap(adata)
+        print(adata.obsm["X_umap"].shape)
+        """,
+        NUMBA_CACHE_DIR=str(tmp_path),
+        NUMBA_OPT="0",  # compiles several times as fast
+        OMP_NUM_THREADS="2",
+    )
+    assert done.stdout.strip() == "(600, 2)"
+
+
+def test_the_stand_in_refuses_what_a_device_would():
+    torch = pytest.importorskip("torch")
+    with import_module("cuda_stand_in").cuda_stand_in():
+        x = torch.ones(3, device="cuda").exp()
+        for mistake in (np.asarray, torch.Tensor.numpy, lambda x: x + torch.ones(3), lambda x: torch.ones(3)[x.long()]):
+            with pytest.raises((TypeError, RuntimeError), match="device"):
+                mistake(x)
+        assert x.cpu().numpy().shape == (3,)
+
+
+def test_the_tools_for_large_data_find_a_planted_tree(backend):
+    adata = analyse(hc.datasets.tree(2500, n_genes=20, depth=2))
+    hc.pp.neighbors(adata)
+    hc.tl.lineage(adata, int(adata.obs["time"].argmin()))
+    assert adata.obs["lineage_time"].corr(adata.obs["time"]) > 0.9
+    assert hc.metrics.knn_auc(adata, "branch", use_rep="X_poincare") > 0.95
+    assert hc.metrics.prototype_report(adata, "branch")["homogeneity"] > 0.75
+    assert adata.uns["prototype"]["params"]["exact_objective"] == (backend != "stand-in")

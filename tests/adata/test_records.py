@@ -121,3 +121,31 @@ def test_released_formats_open_plot_and_take_a_projection(number):
     hc.tl.hpa_align(stored, "batch")
     with refused(stored, "'prototype' is stale"):
         hc.get.metacells(stored, layer="counts")
+
+
+def test_results_from_before_the_alignment_say_so_unless_their_input_was_named(cells):
+    hc.tl.hyperbolic_embed(cells)
+    hc.tl.poincare_map(cells, use_rep="X_lorentz", key_added="unaligned")
+    for tool in (hc.tl.poincare_map, hc.tl.distr_reduction, lambda adata: hc.tl.pseudotime(adata, 0)):
+        tool(cells)
+    hc.tl.hpa_align(cells, "batch")
+    with pytest.warns(UserWarning, match="before the alignment"):
+        hc.get.metacells(cells, func="mean")
+    for options in ({}, {"basis": "unaligned", "color": "hyperbolic_pseudotime"}):
+        with pytest.warns(UserWarning, match="before the alignment"):
+            hc.pl.poincare(cells, show=False, **options)
+    assert hc.pl.poincare(cells, basis="unaligned", show=False)
+
+
+def test_a_change_to_a_few_rows_is_noticed_at_the_end_of_the_chain():
+    adata = analyse(hc.datasets.tree(3000))
+    adata.X[1001:1004] += 1
+    with pytest.warns(UserWarning, match="'X_lorentz' is stale"):
+        hc.get.metacells(adata, layer="counts")
+    with pytest.warns(UserWarning, match="'X_lorentz' is stale"):
+        hc.pl.poincare(adata, show=False)
+
+
+def test_all_steps_can_be_run_again_after_concat(analysed):
+    both = analyse(ad.concat([analysed, analysed[:100]], index_unique="-"))
+    assert set(both.uns) == set(analysed.uns)

@@ -2,6 +2,7 @@
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import blobs, contents, make, refused
 from scipy import sparse
@@ -204,3 +205,38 @@ def test_an_interrupt_changes_nothing(analysed, tool, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         tool(analysed)
     assert contents(analysed) == before
+
+
+@pytest.mark.parametrize("dtype", [int, str, "category"])
+def test_the_users_own_results_are_kept_even_if_they_look_like_ours(cells, dtype):
+    hc.tl.hyperbolic_embed(cells)
+    cells.obs["prototype"] = pd.Series(np.arange(600) % 7, cells.obs_names).astype(str).astype(dtype)
+    cells.obs["hyperbolic_pseudotime"], cells.obsm["X_poincare"] = 0.5, np.zeros((600, 2))
+    for tool in (hc.tl.distr_reduction, hc.tl.poincare_map, lambda adata: hc.tl.pseudotime(adata, 0)):
+        with refused(cells, "did not write"):
+            tool(cells)
+
+
+def test_a_mudata_is_refused_with_its_modalities(cells):
+    both = pytest.importorskip("mudata").MuData({"rna": cells})
+    for tool in (*READ_FEATURES.values(), hc.pp.arcsinh, hc.pl.poincare, hc.get.metacells, hc.get.corrected):
+        with pytest.raises(TypeError, match=r"one of the MuData.*'rna'"):
+            tool(both)
+
+
+@pytest.mark.parametrize(("name", "rising"), [("Time (s)", False), ("HDR-T", True)])
+def test_a_clock_is_refused_under_any_name(name, rising):
+    adata = make(np.c_[X, np.arange(100) % 50 if rising else X[:, 0]])
+    adata.var_names = [*"abcdefghij", name]
+    with refused(adata, "a clock"):
+        hc.tl.hyperbolic_embed(adata)
+
+
+def test_each_raw_flow_file_is_refused_and_transformed_ones_and_principal_components_pass(shared):
+    study = ad.read_h5ad(shared / "studies" / "wnv_brain_flow.h5ad")
+    for rows in study.obs.groupby("sample", observed=True).indices.values():
+        hc.tl.hyperbolic_embed(make(study.X[rows]))
+        with refused(raw := make(500 * np.sinh(study.X[rows])), "intensities"):
+            hc.tl.hyperbolic_embed(raw)
+    for name in ("zeisel", "pbmc_hao", "snareseq"):
+        hc.tl.hyperbolic_embed(ad.read_h5ad(shared / "tasks" / f"{name}.h5ad"))

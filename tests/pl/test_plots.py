@@ -214,3 +214,36 @@ def test_an_unknown_name_is_refused_before_a_figure_opens(analysed, options):
     with refused(analysed, "nope"):
         hc.pl.poincare(analysed, **options)
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_name_has_one_colour_in_all_columns_and_plots(analysed, order):
+    hc.tl.lineage(analysed, int(analysed.obs["time"].argmin()), tips=[("branch", "BB"), ("branch", "AB")])
+    found = {}
+    for key in ["branch", "lineage"][::order]:
+        legend = hc.pl.poincare(analysed, key, show=False).get_legend()
+        colors = [to_hex(handle.get_facecolor()) for handle in legend.legend_handles]
+        found[key] = dict(zip([text.get_text() for text in legend.get_texts()], colors, strict=True))
+    trends = [to_hex(line.get_color()) for line in hc.pl.trends(analysed, "gene 1", show=False).lines]
+    assert trends == [found["lineage"]["BB"], found["lineage"]["AB"]] == [found["branch"]["BB"], found["branch"]["AB"]]
+    assert found["lineage"]["trunk"] not in found["branch"].values()
+
+
+@pytest.mark.parametrize("plot", [hc.pl.poincare, hc.pl.prototypes])
+def test_no_legend_reaches_the_next_panel(analysed, plot):
+    analysed.obs["long"] = "the many cells of the branch " + analysed.obs["branch"].astype(str)
+    panels = plot(analysed, ["long", "time", "batch", "long"], ncols=2, show=False)
+    assert not any(a.get_tightbbox().overlaps(b.get_tightbbox()) for a, b in combinations(panels[0].figure.axes, 2))
+
+
+def test_novel_cells_keep_their_colour_for_a_number(analysed):
+    query = hc.datasets.tree(300)
+    query.X[:40] += 3 * (np.arange(50) % 2)
+    hc.tl.project(query, analysed)
+    colors = drawn(hc.pl.poincare(query, "novelty", cmap="Reds", show=False), "_novel").get_facecolors()
+    assert_allclose(colors[:40], np.tile(plt.get_cmap("Reds")(1.0), (40, 1)), atol=0.05)
+
+
+def test_scanpys_default_graph_key_is_understood(analysed):
+    hc.pp.neighbors(analysed, 3)
+    assert drawn(hc.pl.poincare(analysed, edges=True, neighbors_key="neighbors", show=False), "_edges").get_segments()

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from hypercell import geometry
+from hypercell._adata.genes import read_var
 from hypercell._adata.models import Model
 from hypercell._adata.options import listing
 from hypercell._adata.records import ADOPTED, ALIGNMENT, EMBEDDING, MAP, STEPS, Origin, Record, find_record, name_run
-from hypercell._adata.slots import read_table, slot_of, spelled
+from hypercell._adata.slots import read_table, require_anndata, slot_of, spelled
 from hypercell._adata.staleness import require_fresh
 from hypercell._adata.table import Table, dense
 from hypercell._adata.values import check_finite, check_transformed, on_hyperboloid
@@ -33,6 +34,7 @@ class Source:
     slot: str
     table: Table
     record: Record | None = None
+    unaligned: bool | None = None  # it stands in for an alignment that there is not yet
 
     @property
     def hyperbolic(self) -> bool:
@@ -45,8 +47,8 @@ class Source:
         run = self.record.run if self.record else None
         if self.record and self.record.step == STEPS[MAP]:
             width -= 1  # as it is stored
-        hashes = None if model.row_wise or self.record else np.unique(self.table.hashes())
-        origin = Origin(self.slot, width, n_cells, None if model.row_wise else run, hashes)
+        hashes = None if self.record or (model.row_wise and not self.table.in_memory) else np.sort(self.table.hashes())
+        origin = Origin(self.slot, width, n_cells, None if model.row_wise else run, hashes, unaligned=self.unaligned)
         return Record(step, params, origin, model, name_run(step, params, run, np.sort(self.table.key)), results)
 
     def cloud(self, rows: np.ndarray | None = None) -> Cloud:
@@ -92,20 +94,22 @@ def _varied(source: Source, adata: AnnData) -> Source:
 
 def read_features(adata: AnnData, use_rep: str | None, layer: str | None = None) -> Source:
     """Read what was asked for; else the PCA; else `.X`, if it is narrow and looks transformed."""
+    require_anndata(adata)
     if use_rep is None and layer is None:
-        use_rep = next((key for key in PCA_KEYS if key in getattr(adata, "obsm", ())), None)
+        use_rep = next((key for key in PCA_KEYS if key in adata.obsm), None)
     if use_rep is not None or layer is not None:
         return _varied(read(adata, slot_of(use_rep or "X", layer)), adata)
     if (width := read_table(adata, "X").shape[1]) > MAX_VARIABLES:
         raise ValueError(f".X has {width} variables and there is no PCA. Run sc.pp.pca, or pass use_rep='X'.")
     source = _varied(read(adata, "X"), adata)
-    check_transformed(source.table.glimpse(), adata.var_names)
+    check_transformed(source.table.glimpse(), read_var(adata))
     return source
 
 
 def read_result(adata: AnnData, default: str, use_rep: str | None = None) -> Source:
     """Read one of our results: the one asked for, or else the `default` one unless it is stale."""
-    if use_rep is None and default not in getattr(adata, "obsm", (default,)):
+    require_anndata(adata)
+    if use_rep is None and default not in adata.obsm:
         raise KeyError(f"There is no obsm[{default!r}]. Run {STEPS[default]} first.")
     source = read(adata, slot_of(use_rep or default))
     if not source.hyperbolic:
@@ -117,9 +121,10 @@ def read_result(adata: AnnData, default: str, use_rep: str | None = None) -> Sou
 
 def read_cells(adata: AnnData, use_rep: str | None) -> Source:
     """Read the cells in one shared frame: as asked; else aligned; else embedded; else as the embedding would."""
-    key = next((key for key in (ALIGNMENT, EMBEDDING) if key in getattr(adata, "obsm", ())), None)
+    require_anndata(adata)
+    key = next((key for key in (ALIGNMENT, EMBEDDING) if key in adata.obsm), None)
     source = _varied(read_result(adata, key), adata) if key and use_rep is None else read_features(adata, use_rep)
-    return require_one_frame(source)
+    return replace(require_one_frame(source), unaligned=(use_rep is None and key != ALIGNMENT) or None)
 
 
 def require_one_frame(source: Source) -> Source:

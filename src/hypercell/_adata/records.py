@@ -11,6 +11,7 @@ import numpy as np
 
 from hypercell._adata import format_1
 from hypercell._adata.models import Model
+from hypercell._adata.slots import require_anndata
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -38,8 +39,9 @@ class Origin:
     width: int
     n_cells: int | None = None
     run: str | None = None  # that wrote it, if it is one of our results
-    hashes: np.ndarray | None = None  # of its rows, sorted, if nothing else tells it from another
+    hashes: np.ndarray | None = None  # of its rows, sorted, if it is the user's
     ceiling: int | None = None  # only the hashes up to this were kept
+    unaligned: bool | None = None  # it was read by default, for want of an alignment
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ def is_record(entry: Any) -> bool:
 
 def find_record(adata: AnnData, key: str) -> Record | None:
     """Read a result's record. One that has lost parts, as `concat` with `uns_merge` leaves it, counts as none."""
+    require_anndata(adata)
     if not is_record(adata.uns.get(key)):
         return None
     parts = _plain(adata.uns[key])

@@ -31,10 +31,17 @@ def lookup(adata: AnnData, slot: str) -> Any:
     return getattr(adata, mapping).get(key) if key else getattr(adata.raw, "X", None) if slot == "raw" else adata.X
 
 
-def read_table(adata: AnnData, slot: str) -> Table:
-    """Find a numeric matrix, without looking at its values."""
+def require_anndata(adata: Any) -> None:
+    """Refuse other objects, such as a MuData."""
+    if hasattr(adata, "mod"):
+        raise TypeError(f"Pass one of the MuData's modalities, as in mdata[name]. It has {listing(adata.mod)}.")
     if not hasattr(adata, "obsm"):
         raise TypeError(f"Expected an AnnData object, not {type(adata).__name__}.")
+
+
+def read_table(adata: AnnData, slot: str) -> Table:
+    """Find a numeric matrix, without looking at its values."""
+    require_anndata(adata)
     if (values := lookup(adata, slot)) is None:
         raise KeyError(f"There is no {spelled(slot)}. obsm has {listing(adata.obsm)}; layers, {listing(adata.layers)}.")
     dtypes = values.dtypes if isinstance(values, pd.DataFrame) else [values.dtype]

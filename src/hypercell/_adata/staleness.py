@@ -1,4 +1,4 @@
-"""Noticing that a result no longer follows from its source. The check reads a few rows, and holds for any subset."""
+"""Noticing that a result no longer follows from its source. The check holds for any subset of the cells."""
 
 from __future__ import annotations
 
@@ -8,59 +8,77 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hypercell import geometry
-from hypercell._adata.records import Origin, Record, find_record
+from hypercell._adata.records import ALIGNMENT, Origin, Record, find_record
 from hypercell._adata.slots import lookup, read_table, slot_of, spelled
 from hypercell._adata.table import Table, row_hashes
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-PROBES = 256  # rows, which show a change to 2% of the cells
-STRANGERS = 0.01  # share of them that may differ, as rounding changes a few
+PROBES = 256  # rows on which a stored model is tried
 
 
-def _known(origin: Origin, table: Table) -> np.ndarray:
-    """Tell which of some rows have a recorded hash."""
+def _strangers(origin: Origin, table: Table) -> np.ndarray:
+    """List rows that have no recorded hash. Of a matrix that is not in memory, only a few are read."""
     assert origin.hashes is not None
-    hashes = row_hashes(table.glimpse(PROBES)) if origin.ceiling is None else table.hashes()
-    hashes = hashes[hashes <= (origin.ceiling or np.inf)]
-    return origin.hashes[np.searchsorted(origin.hashes[:-1], hashes)] == hashes
+    if table.in_memory or origin.ceiling is not None:
+        rows, hashes = np.arange(table.shape[0]), table.hashes()
+    else:
+        rows, hashes = table.glimpse_rows(PROBES), row_hashes(table.glimpse(PROBES))
+    if np.array_equal(np.sort(hashes), origin.hashes):
+        return rows[:0]
+    return rows[~np.isin(hashes, origin.hashes) & (hashes <= (origin.ceiling or np.inf))]
 
 
 def _follows(adata: AnnData, key: str, record: Record, origin: Origin, table: Table) -> bool:
     source = find_record(adata, origin.slot.removeprefix("obsm/"))
     if table.shape[1] != origin.width or adata.n_obs > (origin.n_cells or np.inf):
         return False
-    if record.model.row_wise and key in adata.obsm:
-        rows, result = table.glimpse_rows(PROBES), read_table(adata, slot_of(key))
+    strangers = np.zeros(0, int) if origin.hashes is None else _strangers(origin, table)
+    if record.model.row_wise and key in adata.obsm:  # a changed hash may be mere rounding, which the model can tell
+        spread = np.arange(0, adata.n_obs, adata.n_obs // PROBES + 1) if table.in_memory else table.glimpse_rows(PROBES)
+        rows = np.union1d(spread, strangers[:: len(strangers) // PROBES + 1])
         before = geometry.from_space(table.take(rows)[:, 1:]) if source else table.take(rows)
-        agree = record.model.explains(before, result.take(rows))
-    elif origin.hashes is not None:
-        agree = _known(origin, table)
-    else:
-        return origin.run is None or (source is not None and source.run == origin.run)
-    return bool((~agree).sum() <= STRANGERS * len(agree))
+        return bool(record.model.explains(before, read_table(adata, slot_of(key)).take(rows)).all())
+    return not len(strangers) and (origin.run is None or (source is not None and source.run == origin.run))
 
 
-def staleness(adata: AnnData, key: str, *, deep: bool = False) -> str | None:
-    """Say how a result's source has changed since it was made, if it has; with `deep`, also that source's."""
+def _changed(adata: AnnData, key: str) -> str | None:
+    """Say so if a result's own source has changed since it was made."""
     record = find_record(adata, key)
     if record is None or record.origin is None or lookup(adata, slot := record.origin.slot) is None:
         return None
     if lookup(adata, slot).shape[1] != record.origin.width and not slot.startswith("obsm/"):
         return None  # variables were dropped, which recomputes nothing
-    if not _follows(adata, key, record, record.origin, read_table(adata, slot)):
-        return f"{key!r} is stale: {spelled(slot)} has changed, or gained cells, since. Run {record.step} again"
-    return staleness(adata, slot.removeprefix("obsm/"), deep=True) if deep and slot.startswith("obsm/") else None
+    if _follows(adata, key, record, record.origin, read_table(adata, slot)):
+        return None
+    return f"{key!r} is stale: {spelled(slot)} has changed, or gained cells, since. Run {record.step} again"
+
+
+def _overtaken(adata: AnnData, key: str) -> str | None:
+    """Say so if a result's source is stale itself, or has been aligned since."""
+    if (record := find_record(adata, key)) is None or record.origin is None:
+        return None
+    if record.origin.unaligned and ALIGNMENT in adata.obsm:
+        return f"{key!r} is stale: it was made before the alignment. Run {record.step} again"
+    mapping, _, source = record.origin.slot.partition("/")
+    return staleness(adata, source) if mapping == "obsm" else None
+
+
+def staleness(adata: AnnData, key: str) -> str | None:
+    """Say what has changed since a result was made, however far up, if anything has."""
+    return _changed(adata, key) or _overtaken(adata, key)
 
 
 def require_fresh(adata: AnnData, key: str, option: str, *, deep: bool = False) -> None:
-    """Refuse a stale result that nobody asked for by name."""
-    if problem := staleness(adata, key, deep=deep):
+    """Refuse a stale result that nobody asked for by name. Unless `deep`, a change further up is only warned of."""
+    if problem := staleness(adata, key) if deep else _changed(adata, key):
         raise ValueError(f"{problem}, or pass {option}={key!r} to use it as it is.")
+    if not deep and (problem := _overtaken(adata, key)):
+        warnings.warn(f"{problem}.", UserWarning, stacklevel=4)
 
 
-def warn_if_stale(adata: AnnData, key: str) -> None:
+def warn_if_stale(adata: AnnData, *keys: str, stacklevel: int = 3) -> None:
     """Tell whoever called a plot that it shows a stale result."""
-    if problem := staleness(adata, key):
-        warnings.warn(f"{problem}.", UserWarning, stacklevel=3)
+    if problem := next(filter(None, (staleness(adata, key) for key in keys)), None):
+        warnings.warn(f"{problem}.", UserWarning, stacklevel=stacklevel)

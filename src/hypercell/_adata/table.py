@@ -64,6 +64,11 @@ class Table:
         return hasattr(self.values, "dask")
 
     @property
+    def in_memory(self) -> bool:
+        """Whether reading all of it is quick."""
+        return isinstance(self.values, np.ndarray) or sparse.issparse(self.values)
+
+    @property
     def shape(self) -> tuple[int, int]:
         """Cells by columns."""
         return self.values.shape

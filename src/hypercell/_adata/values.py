@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -10,7 +12,8 @@ from hypercell._core.sampling import inliers
 
 MAX_COUNT = 1e5  # larger whole numbers are what scaling by 1e6 makes of any float32
 MAX_LOG = 21.0  # log2 of two million: no logged count or intensity is larger
-HEAVY_TAIL = 8.0  # (q99.5 − q25) / (q75 − q25) is about 3 for transformed markers, and over 12 for raw ones
+HEAVY_TAIL = 28.0  # in quartiles: transformed flow and mass cytometry files have up to 24, and raw ones 32 or more
+CENTERED = 0.45  # principal components have about half of their values below zero, and compensated flow data a quarter
 
 
 def check_finite(table: Table, cells: pd.Index, name: str) -> None:
@@ -32,10 +35,21 @@ def are_counts(values: np.ndarray) -> bool:
 
 
 def _heavy_tailed(x: np.ndarray) -> bool:
-    x = x[inliers(x)]
-    signal = (x - x.min(0))[x > x.min(0)]
-    low, high, tail = np.quantile(signal, [0.25, 0.75, 0.995]) if len(signal) > 100 else (0, 0, 0)
-    return bool(tail - low > HEAVY_TAIL * (high - low))
+    """Tell whether many columns have a far longer tail above than below, as intensities do in any unit."""
+    excesses = []
+    for column in x[inliers(x)].T:
+        if len(signal := column[column > column.min()]) >= 20:  # the least value may be a pile of zeros
+            bottom, low, middle, top = np.quantile(signal, [0.001, 0.25, 0.5, 0.999])
+            excesses += [(top - 2 * middle + bottom) / (middle - low)] if middle > low else []
+    return bool(excesses and np.quantile(excesses, 0.75) > HEAVY_TAIL and (x < 0).mean() < CENTERED)
+
+
+def _clocks(x: np.ndarray, var: pd.DataFrame) -> np.ndarray:
+    """Mark the channels that are called Time, or that only ever rise from one event to the next in a file."""
+    names = [var.index, *(var[key] for key in ("channel", "$PnN", "pnn") if key in var.columns)]
+    named = np.any([[bool(re.search(r"(?i)(^|[^a-z])time($|[^a-z])", str(n))) for n in some] for some in names], axis=0)
+    rises, falls = (np.diff(x, axis=0) > 0).sum(0), (np.diff(x, axis=0) < 0).sum(0)
+    return named | (rises > 20 * (falls + 1))
 
 
 def looks_logged(x: np.ndarray) -> bool:
@@ -43,12 +57,12 @@ def looks_logged(x: np.ndarray) -> bool:
     return bool(np.abs(x).max() < MAX_LOG) and not are_counts(x) and not _heavy_tailed(x)
 
 
-def check_transformed(x: np.ndarray, variables: pd.Index) -> None:
+def check_transformed(x: np.ndarray, var: pd.DataFrame) -> None:
     """Refuse rows of `.X` that look as the instrument wrote them."""
     anyway = "or pass use_rep='X' to use the values as they are."
-    if clocks := [name for name in variables if str(name).strip().lower() == "time"]:
+    if len(clocks := var.index[_clocks(x, var)]):
         raise ValueError(
-            f".X has the channel {clocks[0]!r}. Keep only markers, as in adata[:, markers].copy(), {anyway}"
+            f".X has the channel {clocks[0]!r}, a clock. Keep only markers, as in adata[:, markers].copy(), {anyway}"
         )
     if are_counts(x) and x.max() < MAX_COUNT:
         raise ValueError(

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hypercell._adata.columns import read_labels
+from hypercell._adata.columns import read_column
+from hypercell._adata.options import as_list
 from hypercell._adata.records import (
     ADOPTED,
     ALIGNMENT,
     EMBEDDING,
     LINEAGE,
+    MAP,
     PROTOTYPES,
     PSEUDOTIME,
     STEPS,
@@ -20,9 +22,14 @@ from hypercell._adata.records import (
     Record,
     is_record,
 )
+from hypercell._adata.table import Table
+from hypercell._adata.values import on_hyperboloid
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+DEFAULTS = STEPS | {PSEUDOTIME: TIMED}  # each default key, with its step
+ORPHANS = "hypercell_orphans"
 
 
 def require_writable(adata: AnnData) -> None:
@@ -42,13 +49,32 @@ def _outputs(step: str, key: str) -> tuple[list[str], list[str]]:
     return [], [key] * (step != "tl.project")
 
 
-def _is_orphan(adata: AnnData, step: str, key: str) -> bool:
-    """Recognise a result under its default key that has lost its record, as after `concat`."""
-    if step == STEPS[PROTOTYPES]:
-        return key == PROTOTYPES and key in adata.obs.columns and all(map(str.isdigit, read_labels(adata, key).names))
+def _has_our_form(adata: AnnData, step: str, key: str) -> bool:
+    """Tell whether what lies under a key looks as that step leaves it."""
+    if step in (STEPS[EMBEDDING], STEPS[ALIGNMENT], ADOPTED):
+        return key in adata.obsm and on_hyperboloid(Table.of(adata.obsm[key]).glimpse(20))
+    if step == STEPS[MAP]:
+        return key in adata.obsm and bool((np.linalg.norm(Table.of(adata.obsm[key]).glimpse(), axis=1) < 1).all())
+    if key not in adata.obs.columns:
+        return False
+    column = read_column(adata, key).dropna()
+    if step == TIMED:
+        return column.dtype.kind == "f" and bool(column.between(0, 1 + 1e-6).all())
     if step == STEPS[LINEAGE]:
-        return key == LINEAGE and f"{key}_time" in adata.obs.columns and f"{key}_fates" in adata.obsm
-    return (step, key) in ((STEPS.get(key), key), (ADOPTED, EMBEDDING), (ADOPTED, ALIGNMENT), (TIMED, PSEUDOTIME))
+        return f"{key}_time" in adata.obs.columns and f"{key}_fates" in adata.obsm
+    return all(isinstance(name, str) and name.isdigit() for name in column.unique())
+
+
+def _orphans(adata: AnnData) -> list[str]:
+    """List the results that have lost their records, as `concat` leaves them.
+
+    Only Lorentz coordinates show that this has happened. Rerunning their step hides it, so `write` notes the rest.
+    """
+    lost = [
+        key for key, step in DEFAULTS.items() if not is_record(adata.uns.get(key)) and _has_our_form(adata, step, key)
+    ]
+    joined = EMBEDDING in lost or ALIGNMENT in lost
+    return [key for key in lost if joined or key in as_list(adata.uns.get(ORPHANS))]
 
 
 def claim(adata: AnnData, key: str, step: str, *, source: str = "") -> None:
@@ -59,21 +85,14 @@ def claim(adata: AnnData, key: str, step: str, *, source: str = "") -> None:
     if source == f"obsm/{key}":
         raise ValueError(f"obsm[{key!r}] is the input, and the result would overwrite it. Choose another `key_added`.")
     entry = adata.uns.get(key)
-    earlier = _outputs(str(np.asarray(entry["step"])), key) if is_record(entry) else ([], [])
-    slots = zip(("obs", "obsm"), (adata.obs.columns, adata.obsm), _outputs(step, key), earlier, strict=True)
-    taken = [
-        f"{slot}[{name!r}]"
-        for slot, present, new, ours in slots
-        for name in new
-        if name in present and name not in ours
-    ]
-    taken = (
-        [f"uns[{key!r}]"]
-        if key in adata.uns and not is_record(entry)
-        else []
-        if _is_orphan(adata, step, key)
-        else taken
-    )
+    earlier = str(np.asarray(entry["step"])) if is_record(entry) else DEFAULTS[key] if key in _orphans(adata) else None
+    columns, arrays = _outputs(earlier, key) if earlier else ([], [])
+    if earlier in (STEPS[PROTOTYPES], TIMED) and not _has_our_form(adata, earlier, key):
+        columns = []  # the user has put a column of their own in the place of ours
+    new_columns, new_arrays = _outputs(step, key)
+    taken = [f"uns[{key!r}]"] * (key in adata.uns and not is_record(entry))
+    taken += [f"obs[{name!r}]" for name in new_columns if name in adata.obs.columns and name not in columns]
+    taken += [f"obsm[{name!r}]" for name in new_arrays if name in adata.obsm and name not in arrays]
     if taken:
         raise ValueError(
             f"{taken[0]} holds something that hypercell did not write, or has no record of. "
@@ -88,6 +107,10 @@ def write(adata: AnnData, *, drop: tuple[str, ...] = (), **slots: Mapping[Any, A
     """
     if adata.is_view:
         adata.uns = dict(adata.uns)  # makes the view a copy, so that nothing reaches its parent
+    if orphans := [key for key in _orphans(adata) if key not in slots.get("uns", ())]:
+        adata.uns[ORPHANS] = np.array(orphans, object)
+    else:
+        adata.uns.pop(ORPHANS, None)
     for key in drop:
         adata.obsm.pop(key, None)
     for slot, entries in slots.items():

@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core.compiler import Compiler
 
 from hypercell._settings import settings
 
@@ -25,16 +25,12 @@ def _announce() -> None:
         print("hypercell: compiling inner loops for this machine; later runs reuse them.", file=sys.stderr)
 
 
-class _Announcer(event.Listener):
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("hypercell."):
-            _announce()
+class _Announcing(Compiler):
+    """numba's own compiler, for our kernels alone. It runs only when the cache has nothing."""
 
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+    def define_pipelines(self) -> Any:
+        _announce()
+        return super().define_pipelines()
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,9 +40,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     function.__qualname__ += f"_{zlib.crc32(b''.join(Path(path).read_bytes() for path in _called(function))):x}"
     try:
-        return numba.njit(cache=True, **OPTIONS)(function)
+        return numba.njit(cache=True, pipeline_class=_Announcing, **OPTIONS)(function)
     except RuntimeError:
-        return numba.njit(**OPTIONS)(function)
+        return numba.njit(pipeline_class=_Announcing, **OPTIONS)(function)
 
 
 def _called(function: Callable[..., Any]) -> list[str]:

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 PROGRESS_DELAY = 2.0  # seconds before a bar appears
 
 _local = threading.local()  # the `pool` of the tool that a thread works for, and the event of that tool's `end`
+_lock, _limits = threading.Lock(), list[Any]()
 
 
 @cache
@@ -26,6 +27,18 @@ def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Of tools that overlap in time, the last to end restores what the first found."""
+    with _lock:
+        _limits.append(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
 
 
 @contextmanager
@@ -51,7 +64,7 @@ def session() -> Iterator[None]:
         out_of_memory = (torch.OutOfMemoryError,)
     with ExitStack() as stack:
         if not hasattr(_local, "pool"):
-            stack.enter_context(_blas().limit(limits=1))
+            stack.enter_context(_serial_blas())
             stack.enter_context(_threads())
         try:
             yield

@@ -60,9 +60,9 @@ def draw_backdrop(ax: Any, points: np.ndarray, area: float) -> None:
     ax.scatter(*points.T, s=area, c="0.87", marker=".", linewidths=0, zorder=0.2, rasterized=True, label="_reference")
 
 
-def draw_novel(ax: Any, points: np.ndarray, area: float) -> None:
+def draw_novel(ax: Any, points: np.ndarray, area: float, colors: Any) -> None:
     """Cross the cells that the reference does not cover, which lie only where the least unlike cells are."""
-    ax.scatter(*points.T, s=area, c="black", marker="x", linewidths=0.5, rasterized=True, label="_novel")
+    ax.scatter(*points.T, s=area, c=colors, marker="x", linewidths=0.5, rasterized=True, label="_novel")
     caption(ax, f"\N{MULTIPLICATION SIGN} not in the reference ({len(points)} cells)")
 
 

@@ -26,10 +26,10 @@ from hypercell.pl._disk import (
     enlarge,
 )
 from hypercell.pl._palettes import borrow_palette
-from hypercell.pl._scatter import Drawn, finish, for_rows, read_colors, scatter, visible
+from hypercell.pl._scatter import Drawn, finish, for_rows, is_labels, read_colors, scatter, visible
 from hypercell.pl._spread import spread_labels
 from hypercell.pl._tree import branch_lines, draw_tree
-from hypercell.pl._view import find_basis, read_backdrop, read_novel, read_view
+from hypercell.pl._view import as_dragged, find_basis, read_backdrop, read_novel, read_view
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -38,7 +38,8 @@ MAX_EDGES = 30_000  # more are sampled
 
 
 def _edges(adata: AnnData, neighbors_key: str | None) -> np.ndarray:
-    graph = read_graph(adata, f"{neighbors_key}_connectivities" if neighbors_key else "connectivities")
+    usual = f"{neighbors_key}_connectivities" if neighbors_key not in (None, "neighbors") else "connectivities"
+    graph = read_graph(adata, adata.uns.get(neighbors_key or "neighbors", {}).get("connectivities_key", usual))
     pairs = np.stack(sparse.triu(graph + graph.T, 1).nonzero())
     return pairs[:, np.random.default_rng(0).permutation(pairs.shape[1])[:MAX_EDGES]]
 
@@ -74,6 +75,7 @@ def poincare(
     basis: str | None = None,
     reference: AnnData | None = None,
     center: Cells | None = None,
+    view: Any = None,
     region: Any = None,
     rings: bool | str = True,
     tree: bool | str = False,
@@ -102,6 +104,8 @@ def poincare(
         with or without it.
     center
         Refocus the view on a cell's name or position, or on `(column, group)`. The data do not change.
+    view
+        Draw the cells as you dragged them in :func:`interactive`: that disk, or its `view`.
     region
         Enlarge some cells, as `(column, group)` or a mask, or `(left, right, bottom, top)`. An inset shows where it is.
     rings
@@ -137,6 +141,8 @@ def poincare(
     if center is not None:
         focus = points[find_cells(adata, center, "center")]
         points, behind, root = (centered(x, focus) for x in (points, behind, root))
+    if view is not None:
+        points, behind, root = (as_dragged(x, view) for x in (points, behind, root))
     ball, behind, root = map(geometry.to_ball, (points, behind, root))
 
     pairs, novel = _edges(adata, neighbors_key) if edges else None, read_novel(adata, key)
@@ -147,8 +153,8 @@ def poincare(
     if options.get("mask_obs") is not None:
         options["mask_obs"] = read_mask(adata, options["mask_obs"], "mask_obs")
     if reference is not None:
-        for name in color:
-            borrow_palette(adata, name, reference, name.removesuffix("_predicted"))
+        for name in (name for name in color if is_labels(frame[name])):
+            borrow_palette(adata, name, reference)
 
     inside = (
         np.arange(adata.n_obs)
@@ -156,18 +162,20 @@ def poincare(
         else np.flatnonzero(((corners[0] < ball) & (ball < corners[1])).all(1))
     )
     magnified = ball if corners is None else (ball - corners.mean(0)) * 2 / np.ptp(corners, axis=0)
-    rows = inside[~novel[inside]]
+    rows = inside[~novel[inside] | any(not is_labels(frame[name]) for name in color)]  # numbers are known for all
     rows = rows[visible(magnified[rows], frame.iloc[rows], options.get("groups"))] if len(rows) else np.arange(1)
     area = np.mean(options.setdefault("size", np.clip(60_000 / max(len(inside) + len(behind), 1), 1.5, 120)))
     panels, _ = scatter(adata, ball[rows], frame.iloc[rows], color, for_rows(options, rows, adata.n_obs))
 
     means = geometry.to_ball(group_means(points, groups.cells.codes, len(groups.cells))) if groups else None
-    for ax in panels:
+    for ax, name in zip(panels, color or [None], strict=True):
         labels = list(ax.texts)
         if len(behind):
             draw_backdrop(ax, behind[visible(behind, pd.DataFrame(), None)], area)
         if novel.any():
-            draw_novel(ax, ball[novel], max(area, 6))
+            is_number = name is not None and not is_labels(frame[name])
+            shades = ax.collections[0].to_rgba(frame[name].to_numpy()[novel]) if is_number else "black"
+            draw_novel(ax, ball[novel], max(area, 6), shades)
         if pairs is not None:
             draw_geodesics(ax, points[pairs[0]], points[pairs[1]], **style)
         if groups and means is not None:

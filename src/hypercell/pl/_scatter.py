@@ -12,7 +12,9 @@ from hypercell._adata.columns import read_column
 from hypercell._adata.genes import read_genes
 from hypercell._adata.labels import Labels
 from hypercell._adata.options import as_list, listing
+from hypercell._adata.staleness import warn_if_stale
 from hypercell.pl._palettes import colors_of, keep_palette
+from hypercell.pl._spread import spread_panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,6 +33,7 @@ def read_colors(adata: AnnData, keys: list[str], options: dict[str, Any], *, as_
     where = {name: options.pop(name, None) for name in ("layer", "use_raw", "gene_symbols")}
     keys = list(dict.fromkeys(keys))
     columns = {key: read_column(adata, key).array for key in keys if key in adata.obs.columns}
+    warn_if_stale(adata, *(key if key in adata.uns else key.rpartition("_")[0] for key in columns), stacklevel=4)
     if genes := [key for key in keys if key not in columns]:
         columns |= dict(zip(genes, read_genes(adata, genes, **where).T, strict=True))
     frame = pd.DataFrame(index=pd.RangeIndex(adata.n_obs))
@@ -135,6 +138,8 @@ def finish(panels: list[Axes], *, show: bool | None, return_fig: bool) -> Drawn:
     import matplotlib.pyplot as plt
     import scanpy as sc
 
+    if len(panels) > 1 and panels[0].get_figure(root=True).get_layout_engine() is None:  # type: ignore[union-attr]
+        spread_panels(panels)
     if return_fig:
         return panels[0].get_figure(root=True)
     if sc.settings.autoshow if show is None else show:

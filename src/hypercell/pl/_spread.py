@@ -1,4 +1,4 @@
-"""Moving labels and markers apart."""
+"""Moving labels, markers and panels apart."""
 
 from __future__ import annotations
 
@@ -11,28 +11,55 @@ if TYPE_CHECKING:
     from matplotlib.text import Text
 
 MAX_NUDGES = 500
+LABEL_PLACES = 101  # that a label may try, along each side of its panel
+PANEL_GAP = 0.1  # inches
 
 
 def spread_labels(ax: Axes, labels: list[Text]) -> None:
-    """Outline labels and move them off each other, with a line to their place if they have left it."""
-    from adjustText import adjust_text
+    """Outline labels, and give each the nearest free place in the panel, with a line back if that is far."""
     from matplotlib.patheffects import withStroke
 
     for label in labels:
         label.set_path_effects(label.get_path_effects() or [withStroke(linewidth=2, foreground="white")])
-    if len(labels) > 1 and ax.name != "3d":
-        ax.apply_aspect()
-        state = np.random.get_state()  # noqa: NPY002  (adjustText draws from the global generator)
-        np.random.seed(0)  # noqa: NPY002
-        line = {"arrowstyle": "-", "color": "0.3", "linewidth": 0.5}
-        forces = {
-            "force_text": (0.5, 1.0),
-            "force_explode": (0, 0),
-            "force_pull": (0.002, 0.002),
-            "expand": (1.05, 1.15),
-        }
-        adjust_text(labels, ax=ax, iter_lim=500, min_arrow_len=6, arrowprops=line, **forces)
-        np.random.set_state(state)  # noqa: NPY002
+    if ax.name == "3d" or not labels:
+        return
+    ax.apply_aspect()
+    frame, to_data = ax.get_window_extent().get_points(), ax.transData.inverted().transform
+    steps = np.linspace(-0.5, 0.5, LABEL_PLACES) * np.ptp(frame, axis=0).max()
+    moves = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 1, 2)
+    moves = moves[np.argsort(np.linalg.norm(moves[:, 0], axis=1), kind="stable")]
+    taken = np.zeros((0, 2, 2))
+    for label in labels:
+        boxes = label.get_window_extent().padded(1).get_points() + moves
+        overlaps = ((boxes[:, None, 0] < taken[:, 1]) & (boxes[:, None, 1] > taken[:, 0])).all(2).sum(1)
+        outside = ((boxes[:, 0] < frame[0]) | (boxes[:, 1] > frame[1])).any(1)
+        best = np.argmin(2 * overlaps + outside)
+        taken, home = np.vstack([taken, boxes[best][None]]), label.get_position()
+        label.set_position(to_data(ax.transData.transform(home) + moves[best, 0]))
+        edge = ax.transData.transform(home).clip(*boxes[best])
+        if np.linalg.norm(edge - ax.transData.transform(home)) > np.ptp(boxes[best, :, 1]) / 2:
+            ax.plot(*np.transpose([home, to_data(edge)]), color="0.3", linewidth=0.5, scalex=False, scaley=False)
+
+
+def spread_panels(panels: list[Axes]) -> None:
+    """Enlarge the figure, and move its panels apart, until no legend or caption reaches the next one."""
+    figure = panels[0].get_figure(root=True)
+    assert figure is not None
+    inches = figure.get_size_inches()
+    slots = np.array([ax.get_position(original=True).get_points() for ax in figure.axes]) * inches
+    extents = np.array([ax.get_tightbbox().get_points() for ax in figure.axes]) / figure.dpi  # type: ignore[union-attr]
+    own = np.array([ax in panels for ax in figure.axes])  # the others are colour bars
+    for axis in (0, 1):
+        for start in np.unique(slots[own, 0, axis].round(3))[:0:-1]:
+            later = slots[:, 0, axis] > start - 1e-3
+            overlap = max(extents[~later, 1, axis].max() + PANEL_GAP - extents[later, 0, axis].min(), 0)
+            slots[later, :, axis] += overlap
+            extents[later, :, axis] += overlap
+            inches[axis] += overlap
+    figure.set_size_inches(inches)
+    for ax, slot in zip(figure.axes, slots / inches, strict=True):
+        ax.set_position((*slot[0], *(slot[1] - slot[0])))
+        ax.set_in_layout(True)
 
 
 def spread_markers(ax: Axes, points: np.ndarray, areas: np.ndarray, *, in_disk: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from hypercell import geometry
 from hypercell._adata.columns import read_column
 from hypercell._adata.reader import read, require_one_frame
 from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, NOVELTY, STEPS, find_record
-from hypercell._adata.slots import read_table, slot_of, spelled
+from hypercell._adata.slots import read_table, require_anndata, slot_of, spelled
 from hypercell._adata.values import check_finite, on_hyperboloid
 from hypercell._core.clusters import principal_axes
 from hypercell._core.novelty import NOVEL
@@ -24,6 +24,7 @@ VIEW_RADIUS = 2.5  # a nearly flat embedding is magnified until its cells reach 
 
 def find_basis(adata: AnnData, basis: str | None) -> str:
     """Name the coordinates to draw: as asked, with or without "X_", or else the latest result."""
+    require_anndata(adata)
     key = basis or next((key for key in (MAP, ALIGNMENT, EMBEDDING) if key in adata.obsm), None)
     if key is None:
         raise KeyError(f"There is nothing to draw. Run {STEPS[MAP]} first.")
@@ -67,3 +68,21 @@ def read_novel(adata: AnnData, key: str) -> np.ndarray:
     if record and "reference_run" in record.params and NOVELTY in adata.obs.columns:
         return read_column(adata, NOVELTY).to_numpy(float) > NOVEL
     return np.zeros(adata.n_obs, bool)
+
+
+def check_view(view: Any) -> list[float]:
+    """Read the interactive disk's view: where the centre was dragged to, and by what angle the disk has turned."""
+    values = np.asarray(getattr(view, "view", view), float)
+    if values.shape != (3,) or not (np.hypot(*values[:2]) < 1 and np.isfinite(values[2])):
+        raise ValueError("`view` must be the disk that pl.interactive returned, or its `view`: (x, y, angle).")
+    return values.tolist()
+
+
+def as_dragged(points: np.ndarray, view: Any) -> np.ndarray:
+    """Turn Lorentz points of the plane about the centre, and carry that to its place in the view."""
+    *place, angle = check_view(view)
+    if points.shape[1] != 3:
+        raise ValueError("`view` needs a 2-D map. In the ball, use `center`.")
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    turned = geometry.from_space(points[:, 1:] @ turn)
+    return geometry.translate(geometry.origin(2), geometry.from_ball(np.array(place)), turned)

@@ -78,7 +78,7 @@ def merge_cohorts(
     obs = pd.concat([cohort.obs.assign(**{batch_key: name}) for name, cohort in named.items()])
     if not obs.index.is_unique:
         obs.index = pd.Index([f"{sample}-{cohort}" for sample, cohort in obs[batch_key].items()])
-    for column in obs.columns[obs.dtypes == np.dtype(object)]:  # gaps and mixed types could not be saved
+    for column in obs.select_dtypes([object, "string"]).columns:  # gaps and mixed types could not be saved
         obs[column] = pd.Categorical(obs[column].map(as_text, na_action="ignore"))
     obs[batch_key] = pd.Categorical(obs[batch_key], list(named))
     return AnnData(np.vstack(values), obs=obs, var=pd.DataFrame(index=genes[kept]))

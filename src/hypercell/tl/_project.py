@@ -28,7 +28,7 @@ from hypercell._adata.records import (
     find_record,
     name_run,
 )
-from hypercell._adata.slots import slot_of
+from hypercell._adata.slots import require_anndata, slot_of
 from hypercell._adata.staleness import staleness
 from hypercell._adata.table import Table
 from hypercell._adata.writer import claim, write
@@ -166,6 +166,8 @@ def project(
     >>> query.obsm["X_poincare"].shape
     (200, 2)
     """
+    require_anndata(query)
+    require_anndata(reference)
     if query is reference:
         raise ValueError("The query is the reference itself, which has to stay as it is. Pass a copy.")
     records, wanted = _results(reference), {name: read_classes(reference, name) for name in as_list(labels)}
@@ -194,5 +196,9 @@ def project(
             ).values
     params = {"columns": as_stored(dict.fromkeys(columns + earlier))}
     log = Record("tl.project", params, None, Foreign(), name_run(params))
-    palettes = {f"{name}_predicted_colors": colors for name in wanted if (colors := read_palette(reference, name))}
+    palettes = {
+        f"{name}_predicted_colors": colors
+        for name in wanted
+        if (colors := read_palette(reference, name)) and f"{name}_colors" not in query.uns  # whose colours plots use
+    }
     write(query, obsm=obsm, obs=obs, uns=replay.records | {PROJECTION: log} | palettes)

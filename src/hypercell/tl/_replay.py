@@ -141,7 +141,7 @@ class Replay:
         assert record.origin is not None
         source, origin = self.records.get(record.origin.slot.removeprefix("obsm/")), None
         if source:  # a record names its source only if the query gets that very matrix too
-            origin = replace(record.origin, n_cells=self.query.n_obs, run=source.run, hashes=None, ceiling=None)
+            origin = replace(record.origin, n_cells=self.query.n_obs, run=source.run, unaligned=None)
         run = name_run(record.run, self.query.n_obs, self.seed, source and source.run, found.model.parts())
         self.records[key] = replace(record, params=params, origin=origin, model=found.model, run=run)
         return found

@@ -117,5 +117,5 @@ def pseudotime(
         as_seed(rng),
     )
     params = {"root": describe(adata, root), "rng": seed}
-    log = Record(TIMED, params, None, Foreign(), name_run(params))
+    log = source.recorded(TIMED, params, Foreign())
     write(adata, obs={key_added: course_from(source, rows, seed)[0].time}, uns={key_added: log})
