@@ -10,8 +10,8 @@ from scipy.stats import spearmanr
 
 import hypercell as hc
 from hypercell._backend import to_device, to_host
-from hypercell._core.align import matching
 from hypercell._core.embed.ranking import ranking_slopes
+from hypercell._core.rotation import matching
 
 
 def test_sinkhorn_matches_pots():

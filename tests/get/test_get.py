@@ -6,6 +6,7 @@ import scanpy as sc
 from helpers import align, blobs, make, refused, reloaded
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.stats import wasserstein_distance
 
 import hypercell as hc
 
@@ -98,3 +99,35 @@ def test_corrected_values_need_all_dimensions_of_the_variables(cells):
         hc.tl.hpa_align(cells, "batch")
         with refused(cells, "all dimensions"):
             hc.get.corrected(cells)
+
+
+def test_corrected_values_open_no_gap_above_zero():
+    x, batch = np.abs(blobs([1000, 1000])[0]), np.arange(2000) % 2
+    x[:, 0] = np.maximum(np.random.default_rng(0).normal(2, 1, 2000) - 1.5 * batch, 0)
+    align(adata := make(x, batch=batch), reference=0)
+    values = hc.get.corrected(adata)["0"].to_numpy()[batch == 1]
+    assert_array_equal(values == 0, x[batch == 1, 0] == 0)
+    assert np.diff(np.sort(values[values < 1])).max() < 0.1
+    assert values.mean() > x[batch == 1, 0].mean() + 0.2
+
+
+@pytest.mark.parametrize("reference", [0, 1])
+def test_a_marker_that_one_batch_did_not_stain_is_neither_invented_nor_erased(reference):
+    x, batch = blobs([700, 700, 600])[0], np.arange(2000) % 2
+    x[:, 3] = np.where(batch, np.random.default_rng(0).normal(0, 0.05, 2000), x[:, 3] + 5)
+    align(adata := make(x, batch=batch), reference=reference)
+    with pytest.warns(UserWarning, match="'3': hardly any signal in '1'"):
+        assert_array_equal(hc.get.corrected(adata)["3"], x[:, 3])
+
+
+def test_further_channels_are_levelled_within_populations_by_the_controls_alone():
+    (x, label), batch, control = blobs([1500, 1500]), np.arange(3000) % 2, np.arange(3000) % 4 < 2
+    clean = np.random.default_rng(1).normal(size=3000) + 4 * label + 2 * batch * ~control
+    full = make(np.c_[x + batch[:, None], clean + batch * np.where(label, 1.5, -1)], batch=batch, control=control)
+    align(adata := full[:, :10].copy(), fit_on="control", reference=0)
+    values = hc.get.corrected(adata, channels=full)
+    assert np.abs(values["10"] - clean).mean() < 0.1
+    found = hc.metrics.marker_distances(full[control], values, "batch").loc["10"]
+    sides = (full.X[control & (batch == b), 10] for b in (0, 1))
+    assert found["before"] == pytest.approx(wasserstein_distance(*sides) / 2, abs=0.02)
+    assert found["after"] < found["before"] / 5

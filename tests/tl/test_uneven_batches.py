@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pytest
 from helpers import align, blobs, distances, make, mixing, predicted, same_share, transfer
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import hypercell as hc
 
@@ -128,3 +128,56 @@ def test_the_report_objects_without_labels_when_a_sorted_batch_is_laid_on_other_
         assert hc.metrics.alignment_report(adata).loc["sorted", "suspect"]
     with pytest.warns(UserWarning, match="'sorted'.*labels agree less"):
         hc.metrics.alignment_report(adata, label_key="label")
+
+
+@pytest.mark.parametrize("effect", [0, 0.7])
+def test_patients_own_tumours_stay_apart_and_their_immune_cells_mix(effect):
+    (x, label), batch = blobs([200, 200, 200, 200, 2400], n_dims=20), np.arange(3200) % 4
+    x += (label == 4)[:, None] * 8 * np.eye(20)[batch] + effect * np.random.default_rng(1).normal(size=(4, 20))[batch]
+    z = align(adata := make(x, batch=batch))
+    assert mixing(z[label < 4], batch[label < 4]) > 0.9 > 0.05 > mixing(z[label == 4], batch[label == 4])
+    assert_allclose(hc.metrics.alignment_report(adata)["matched"], 0.25, atol=0.03)
+
+
+def days(blur):
+    rng = np.random.default_rng(0)
+    t = rng.random(3000)
+    day = (3 * (t + rng.normal(0, blur, 3000)).clip(0, 0.999)).astype(int)
+    x = 20 * np.c_[np.cos(2 * t), np.sin(2 * t), t] @ np.eye(3, 20) + rng.normal(size=(3000, 20))
+    return make(x, batch=day, time=t)
+
+
+def test_overlapping_days_stay_where_they_are():
+    assert_array_equal(align(adata := days(0.08)), adata.obsm["X_lorentz"])
+
+
+def test_days_that_do_not_overlap_are_named():
+    adata = days(0)
+    with pytest.warns(UserWarning, match="No population in"):
+        align(adata[adata.obs["batch"] != 1].copy())
+
+
+def test_shallow_cells_that_lie_inside_deep_ones_are_spread_out_to_them():
+    x, batch = blobs([500] * 4, gap=6)[0], np.arange(2000) % 2
+    z = align(make(x := (x - x.mean(0)) * np.where(batch, 0.6, 1)[:, None], batch=batch))
+    assert mixing(z, batch) > 0.9 > 0.5 > mixing(x, batch)
+
+
+def test_runs_leave_the_contrast_between_conditions_and_the_conditions_effect_stays():
+    (x, _), rng = blobs([1200] * 4), np.random.default_rng(0)
+    sample, effect = rng.integers(12, size=4800), np.eye(10)[0]
+    run, ill = sample // 6, np.isin(sample, [5, 7, 8, 9, 10, 11])
+    x = x + rng.normal(size=(2, 10))[run] + ill[:, None] * effect
+    hc.tl.hyperbolic_embed(adata := make(x, run=run, sample=sample, ill=ill), use_rep="X")
+    hc.tl.hpa_align(adata, ["run", "sample"], keep="ill")
+    values = hc.get.corrected(adata).to_numpy() - blobs([1200] * 4)[0]
+    assert_allclose(values[ill].mean(0) - values[~ill].mean(0), effect, atol=0.3)
+
+
+def test_the_stored_loss_falls_by_round_and_an_infinite_stiffness_keeps_all_neighbours(cells):
+    align(cells)
+    loss = cells.uns["X_lorentz_hpa"]["loss"]
+    assert np.isnan(loss).all(1).sum() == 1
+    assert np.nanmax(np.diff(loss)) <= 0 < np.nanmin(loss[:, 0] - loss[:, -1])
+    align(cells, stiffness=np.inf)
+    assert hc.metrics.alignment_report(cells)["neighbors_kept"].min() > 0.98

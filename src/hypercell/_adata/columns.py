@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hypercell import geometry
+from hypercell._adata.design import Design
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Branching
 from hypercell._adata.options import as_list, is_group, listing, whole
@@ -92,6 +93,18 @@ def read_mask(adata: AnnData, mask: Any, option: str) -> np.ndarray:
     if values.shape != (adata.n_obs,) or pd.api.types.infer_dtype(values, skipna=False) != "boolean":
         raise ValueError(f"`{option}` must be true or false for each cell, a column of such, or (column, group).")
     return values.astype(bool)
+
+
+def read_design(
+    adata: AnnData, batch_key: str | Sequence[str] | None, keep: str | Sequence[str] | None, fit_on: Any
+) -> Design:
+    """Read the batches, which are one named "query" if there is no column; the strata; and the controls."""
+    batches = Labels.uniform(adata.n_obs, "query") if batch_key is None else read_batches(adata, batch_key)
+    columns = [read_batches(adata, key) for key in keys] if len(keys := as_list(batch_key)) > 1 else [batches]
+    strata = read_batches(adata, keep) if as_list(keep) and keep is not None else Labels.uniform(adata.n_obs)
+    everyone = fit_on is None or fit_on is True
+    controls = np.ones(adata.n_obs, bool) if everyone else read_mask(adata, fit_on, "fit_on")
+    return Design(batches, columns, strata, controls)
 
 
 def find_cells(adata: AnnData, cells: Cells, option: str) -> np.ndarray:

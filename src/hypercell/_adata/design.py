@@ -1,56 +1,48 @@
-"""Reading the design of an alignment, and refusing one that cannot answer the question."""
+"""The design of an alignment: which cells are compared with which."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from hypercell._adata.columns import read_batches, read_mask
 from hypercell._adata.labels import Labels
-from hypercell._adata.models import Design, Fields
-from hypercell._adata.options import as_list, listing
-
-if TYPE_CHECKING:
-    from anndata import AnnData
+from hypercell._adata.options import listing
+from hypercell._adata.table import Table
 
 
-def read_design(
-    adata: AnnData, batch_key: str | Sequence[str] | None, keep: str | Sequence[str] | None, fit_on: Any
-) -> Design:
-    """Read the batches, which are one named "query" if there is no column; the strata; and the teachers."""
-    batches = Labels.uniform(adata.n_obs, "query") if batch_key is None else read_batches(adata, batch_key)
-    columns = [read_batches(adata, key) for key in keys] if len(keys := as_list(batch_key)) > 1 else [batches]
-    strata = read_batches(adata, keep) if as_list(keep) and keep is not None else Labels.uniform(adata.n_obs)
-    everyone = fit_on is None or fit_on is True
-    return Design(
-        batches, columns, strata, np.ones(adata.n_obs, bool) if everyone else read_mask(adata, fit_on, "fit_on")
-    )
+@dataclass(frozen=True)
+class Design:
+    """Each cell's batch, its levels in the columns that make up the batch, its stratum, and whether to fit on it."""
 
+    batches: Labels
+    columns: Sequence[Labels]
+    strata: Labels
+    controls: np.ndarray
 
-def check_design(design: Design) -> None:
-    """Refuse a batch that has no teachers, or none in a stratum that another batch has."""
-    rows, batches = np.flatnonzero(design.teachers), design.batches
-    present = design.strata[rows].tally(batches.codes[rows], len(batches)).toarray() > 0
-    if len(empty := batches.names[~present.any(1)]):
-        raise ValueError(f"`fit_on` selects no cell of {listing(empty)}. Every batch needs some.")
-    if len(batches) > 1 and (alone := ~(present & (present.sum(0) > 1)).any(1)).any():
-        raise ValueError(
-            f"`keep` cannot be told from the batch: the cells of {listing(design.strata.names[present[alone].any(0)])} "
-            f"are only in {listing(batches.names[alone])}, and in no other batch. Leave those cells "
-            "out, or use `fit_on` with control samples."
-        )
+    @property
+    def levels(self) -> np.ndarray:
+        """Each batch's code in each column."""
+        firsts = np.unique(self.batches.codes, return_index=True)[1]
+        return np.stack([column.codes[firsts] for column in self.columns], axis=1)
 
+    def sample(self, table: Table, size: int, seed: int) -> list[np.ndarray]:
+        """Choose up to `size` rows of each batch: of its controls, if it has any."""
+        marks = self.controls
+        pools = [rows[marks[rows]] if marks[rows].any() else rows for rows in self.batches.rows()]
+        return [table.sample(size, seed, rows) for rows in pools]
 
-def warn_of_doubts(model: Fields, stacklevel: int) -> None:
-    """Name the batches whose shift the data could not tell from a difference in composition."""
-    if len(names := model.batches[model.maps.doubtful]):
-        warnings.warn(
-            f"No population in {listing(names)} clearly matches one in the other batches, so a batch effect cannot be "
-            "told from a difference in cell types. The cells were moved no further than to the nearest population, and "
-            "not at all if that is far. Check their markers.",
-            UserWarning,
-            stacklevel=stacklevel + 1,
-        )
+    def check(self) -> None:
+        """Refuse a batch that has no controls, or none in a stratum that another batch has."""
+        rows, batches = np.flatnonzero(self.controls), self.batches
+        present = self.strata[rows].tally(batches.codes[rows], len(batches)).toarray() > 0
+        if len(empty := batches.names[~present.any(1)]):
+            raise ValueError(f"`fit_on` selects no cell of {listing(empty)}. Every batch needs some.")
+        if len(batches) > 1 and (alone := ~(present & (present.sum(0) > 1)).any(1)).any():
+            strata = self.strata.names[present[alone].any(0)]
+            raise ValueError(
+                f"`keep` cannot be told from the batch: the cells of {listing(strata)} "
+                f"are only in {listing(batches.names[alone])}, and in no other batch. Leave those cells "
+                "out, or use `fit_on` with control samples."
+            )

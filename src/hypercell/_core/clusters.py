@@ -9,6 +9,7 @@ import numpy as np
 from hypercell._backend import Array, at_least, map_blocks, namespace, segment_sum
 
 WHITENING = 0.5  # the power by which a direction's noise counts against it; at 1, a quiet one would decide alone
+POPULATION_CELLS = 20  # enough for a mean
 LLOYD_STEPS = 4  # a summary needs even pieces, not the best ones
 
 
@@ -90,6 +91,6 @@ class Clusters:
         return np.bincount(self.member) / len(self.member)
 
     @property
-    def grain(self) -> float:
+    def variance(self) -> float:
         """The mean squared distance of a row from its centre, kept above zero for clouds of variance about 1."""
         return max(float(np.vecdot(self.residuals, self.residuals).mean()), 1e-4)

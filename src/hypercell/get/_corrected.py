@@ -1,17 +1,23 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from hypercell._adata.columns import read_design
+from hypercell._adata.design import Design
 from hypercell._adata.genes import locate
 from hypercell._adata.models import Spectral
+from hypercell._adata.options import as_list, listing
 from hypercell._adata.reader import read, read_result
 from hypercell._adata.records import ALIGNMENT, STEPS
 from hypercell._adata.slots import lookup, read_table, spelled
 from hypercell._adata.staleness import PROBES
-from hypercell._backend import Array, at_least, map_blocks, namespace, on_device, session, to_device, to_host
+from hypercell._adata.values import check_finite
+from hypercell._backend import Array, map_blocks, on_device, session, to_device, to_host
+from hypercell._core.channels import keep_zeros, offsets, unstained
 from hypercell.pp._arcsinh import read_cofactors
 
 if TYPE_CHECKING:
@@ -33,18 +39,41 @@ def _inputs(adata: AnnData, model: Spectral, slot: str, before: Array) -> Array:
     return inverted * (abs(inverted) > ROUNDING / model.embedding.scale)
 
 
+def _design(adata: AnnData, params: dict[str, Any]) -> Design:
+    """Read the alignment's batches and strata, as far as their columns are still there."""
+    batch_key, keep = (
+        [key for key in as_list(params.get(p)) if key in adata.obs.columns] for p in ("batch_key", "keep")
+    )
+    return read_design(adata, batch_key or None, keep, None)
+
+
+def _others(channels: AnnData, cells: pd.Index, variables: pd.Index) -> pd.DataFrame:
+    """Read the channels that were not embedded."""
+    table = read_table(channels, "X")
+    if not channels.obs_names.equals(cells):
+        raise ValueError("`channels` must have the same cells as `adata`, in the same order.")
+    check_finite(table, cells, "`channels`")
+    return pd.DataFrame(table.load().astype(float), cells, channels.var_names).drop(columns=variables, errors="ignore")
+
+
 @session()
-def corrected(adata: AnnData, *, raw: bool = False, use_rep: str | None = None) -> pd.DataFrame:
+def corrected(
+    adata: AnnData, *, channels: AnnData | None = None, raw: bool = False, use_rep: str | None = None
+) -> pd.DataFrame:
     """Give aligned marker values, in the units that were embedded, for gating and export.
 
     It needs an embedding of the variables themselves with all dimensions kept, which is the default for cytometry.
-    A reference batch keeps its values exactly. In a marker with no negative values, zeros stay zero and nothing
-    becomes negative.
+    A reference batch keeps its values exactly. In a marker with no negative values, corrections fade out towards zero,
+    so zeros stay zero and no gap opens above them. A marker that a batch did not stain is left as measured, with a
+    warning. :func:`hypercell.metrics.marker_distances` shows the result marker by marker.
 
     Parameters
     ----------
     adata
         The cells, after :func:`hypercell.tl.hpa_align`.
+    channels
+        The same cells with further channels in `.X`, if you aligned on the lineage markers alone. Those are levelled
+        between batches within each aligned population, by the same controls and within the same `keep` groups.
     raw
         Undo :func:`hypercell.pp.arcsinh`, to give intensities as the instrument does.
     use_rep
@@ -52,11 +81,15 @@ def corrected(adata: AnnData, *, raw: bool = False, use_rep: str | None = None) 
 
     Returns
     -------
-    Cells by variables.
+    Cells by variables: those of `adata`, and then the further channels.
 
     Examples
     --------
-    >>> adata.layers["corrected"] = hc.get.corrected(adata)
+    >>> lineage = hc.datasets.tree(600)[:, :30].copy()
+    >>> hc.tl.hyperbolic_embed(lineage)
+    >>> hc.tl.hpa_align(lineage, "batch")
+    >>> hc.get.corrected(lineage, channels=adata).shape
+    (600, 50)
     """
     aligned = read_result(adata, ALIGNMENT, use_rep)
     if not (aligned.record and aligned.record.origin and aligned.record.step == STEPS[ALIGNMENT]):
@@ -73,13 +106,29 @@ def corrected(adata: AnnData, *, raw: bool = False, use_rep: str | None = None) 
         )
     slot, variables = record.origin.slot if record.origin else "X", pd.Index(np.asarray(model.variables).tolist())
     cofactors = read_cofactors(adata, slot, variables) if raw else None
-    before, after, embedding = embedded.cloud().points, aligned.cloud().points, on_device(model.embedding)
-    start, xp = _inputs(adata, model, slot, before), namespace(before)
-    bounded = xp.min(start, axis=0) >= 0
+    design, before, after = _design(adata, aligned.record.params), embedded.cloud().points, aligned.cloud().points
+    start, displace = _inputs(adata, model, slot, before), on_device(model.embedding).displace
+    moved = map_blocks(displace, start, before, after, width=len(model.embedding.landmarks), label="correcting")
+    measured, changes, batch = to_host(start), to_host(moved - start), design.batches.codes
 
-    def move(x: Array, before: Array, after: Array) -> Array:
-        moved = embedding.displace(x, before, after)
-        return xp.where(bounded, at_least(moved, 0.0) * (x > 0), moved)
+    if channels is not None and (others := _others(channels, adata.obs_names, variables)).shape[1]:
+        controls = aligned.record.model.parts()["controls"]
+        fitted = design.controls if controls is None else np.isin(embedded.table.hashes(), controls)
+        if len(design.batches) < 2 or len(np.setdiff1d(batch, batch[fitted])):
+            raise ValueError("`channels` are levelled between batches, so pass all of them, with their controls.")
+        still = np.bincount(batch, changes.any(1)) == 0
+        further = offsets(others.to_numpy(), measured + changes, batch, design.strata.codes, fitted, still)
+        measured, changes = np.hstack([measured, others]), np.hstack([changes, further])
+        cofactors = None if cofactors is None else np.r_[cofactors, read_cofactors(channels, "X", others.columns)]
+        variables = variables.append(others.columns)
 
-    values = to_host(map_blocks(move, start, before, after, width=len(embedding.landmarks), label="correcting"))
+    if (flat := unstained(measured, changes, batch)).any():
+        changes[:, flat.any(0)] = 0
+        warnings.warn(
+            f"{listing(variables[flat.any(0)])}: hardly any signal in {listing(design.batches.names[flat.any(1)])}, as "
+            "if not stained there, and so left as measured in all batches. Leave such markers out of the alignment.",
+            UserWarning,
+            stacklevel=3,
+        )
+    values = keep_zeros(measured, changes)
     return pd.DataFrame(values if cofactors is None else np.sinh(values) * cofactors, adata.obs_names, variables)

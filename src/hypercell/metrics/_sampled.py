@@ -28,6 +28,7 @@ def nearest_within(cloud: Cloud, rows: np.ndarray, k: int = K) -> np.ndarray:
 
 def nearest_among(cloud: Cloud, rows: np.ndarray, others: np.ndarray, k: int) -> np.ndarray:
     """Find, for each of the `rows`, its nearest among the `others`."""
+    others = others[:: len(others) // (2 * MAX_CELLS) + 1]  # or the time would grow with the square of the batches
     pool, queries = (cloud[like(part, cloud.points)] for part in (others, rows))
     return others[to_host(search(pool, queries, min(k, len(others)), recall=1).indices)]
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hypercell import geometry
-from hypercell._adata.columns import read_classes, read_palette, read_prototypes
-from hypercell._adata.design import read_design, warn_of_doubts
+from hypercell._adata.columns import read_classes, read_design, read_palette, read_prototypes
 from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Foreign
@@ -183,7 +182,7 @@ def project(
         obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, theirs)
 
     for model in replay.fitted[:1]:
-        warn_of_doubts(model, stacklevel=3)
+        model.warn_of_doubts(stacklevel=3)
 
     obsm: dict[str, Any] = {}
     for key, record in replay.records.items():

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hypercell import geometry
-from hypercell._adata.columns import read_labels, read_mask
-from hypercell._adata.design import read_design
+from hypercell._adata.columns import read_design, read_labels, read_mask
+from hypercell._adata.design import Design
 from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
-from hypercell._adata.models import Design, Extension, Fields, Foreign, Spectral
+from hypercell._adata.models import Extension, Fields, Foreign, Spectral
 from hypercell._adata.options import as_list, as_stored, is_group
 from hypercell._adata.preparation import in_reference_space
 from hypercell._adata.reader import Source, read, read_result
@@ -121,7 +121,7 @@ class Replay:
             column, group = as_list(params.get("fit_on")) or ("", "")
             has_some = column in self.query.obs.columns and group in read_labels(self.query, column).names
             mask = read_mask(self.query, (column, group), "fit_on") if has_some else np.zeros(self.query.n_obs, bool)
-            ours = replace(ours, teachers=mask)
+            ours = replace(ours, controls=mask)
         return ours, theirs
 
     def extend(self, key: str, record: Record) -> Extension:

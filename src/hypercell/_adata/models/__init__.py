@@ -1,14 +1,13 @@
 """What a result stores about how it was made: one class for each kind, behind one interface."""
 
 from hypercell._adata.models.base import Extension, Model, Newcomers
-from hypercell._adata.models.fields import Design, Fields
+from hypercell._adata.models.fields import Fields
 from hypercell._adata.models.guided import Layout, Partition
 from hypercell._adata.models.lineage import Branching
 from hypercell._adata.models.spectral import Foreign, Spectral
 
 __all__ = [
     "Branching",
-    "Design",
     "Extension",
     "Fields",
     "Foreign",

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import numpy as np
 
 if TYPE_CHECKING:
+    from hypercell._adata.design import Design
     from hypercell._adata.guides import Guides
     from hypercell._adata.labels import Labels
-    from hypercell._adata.models.fields import Design
     from hypercell._adata.table import Table
 
 KINDS: dict[str, type[Model]] = {}

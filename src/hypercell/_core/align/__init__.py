@@ -1,9 +1,9 @@
-"""Hyperbolic Procrustes analysis: as published, and in its multilevel form."""
+"""Aligning batches: by one loss over their populations, or by Hyperbolic Procrustes Analysis as published."""
 
-from hypercell._core.align.batch import Batch
+from hypercell._core.align.batch import CELLS
+from hypercell._core.align.field import Bending
 from hypercell._core.align.model import Alignment
-from hypercell._core.align.multilevel import fit_multilevel, sample_size
+from hypercell._core.align.multilevel import Fit, fit_multilevel
 from hypercell._core.align.published import STEPS, fit_published
-from hypercell._core.align.selection import is_selection
 
-__all__ = ["STEPS", "Alignment", "Batch", "fit_multilevel", "fit_published", "is_selection", "sample_size"]
+__all__ = ["CELLS", "STEPS", "Alignment", "Bending", "Fit", "fit_multilevel", "fit_published"]

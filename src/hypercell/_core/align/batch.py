@@ -1,72 +1,82 @@
-"""A batch's sample, as the multilevel fit sees it."""
+"""A batch's sample, weighted so that each of its populations counts once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hypercell._backend import run_all
-from hypercell._core.clusters import Clusters, nearest_center
+from hypercell._core.clusters import POPULATION_CELLS, Clusters, squared_distances
 
-POPULATIONS, POPULATION_CELLS = 48, 20  # about as fine as cell types are, each with cells enough for a mean
-SUMMARY_CELLS = 3000  # which show a type of 1% with 30 cells
-SCARCITY = 3.0  # a population counts as covered until a batch has under a third of the usual share of it
+CELLS = 3000  # that stand for a batch, or for the others: they show a type of 1% with 30 cells
+POPULATIONS = 64  # clusters; with fewer, a rare sorted type shares one with its neighbour, and looks displaced
+PRIOR_CELLS = 2.5  # imaginary cells that ask for nothing, wherever few real ones could decide alone
+
+
+def rarity(clusters: Clusters) -> np.ndarray:
+    """Give each cluster one over the number of cells within a population's width of it."""
+    sizes = np.bincount(clusters.member)
+    gaps = squared_distances(clusters.centers, clusters.centers) / clusters.variance
+    return 1 / (np.exp(-np.maximum(gaps - 1 / sizes - 1 / sizes[:, None], 0)) @ sizes + PRIOR_CELLS)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Tangent vectors in a random order, their strata, and weights. Cells are compared only within a stratum."""
+
+    points: np.ndarray
+    strata: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Cells:
+        return Cells(self.points[rows], self.strata[rows], self.weights[rows])
+
+    def at(self, points: np.ndarray) -> Cells:
+        """Move the cells."""
+        return replace(self, points=points.astype(np.float32, copy=False))
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The weighted mean."""
+        return self.weights @ self.points / self.weights.sum()
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Cells], most: int = CELLS) -> Cells:
+        """Mix sets of cells in proportion to their sizes, keeping about `most`."""
+        share = most / sum(map(len, parts))
+        parts = [part[: int(share * len(part)) + 1] for part in parts]
+        turns = np.concatenate([np.arange(len(part)) / len(part) for part in parts])
+        columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("points", "strata", "weights"))
+        return cls(*columns)[np.argsort(turns, kind="stable")]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Tangent vectors in a random order, and each cell's stratum. Cells are compared only within a stratum."""
+    """Cells and their clusters. A large tumour may fill half of the clusters, and still has the weight of one."""
 
-    cells: np.ndarray
-    strata: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Batch:
-        return Batch(self.cells[rows], self.strata[rows])
+    cells: Cells
+    clusters: Clusters
 
     @classmethod
-    def pooled(cls, batches: Sequence[Batch], most: int) -> Batch:
-        """Mix batches in proportion to their sizes, keeping about `most` cells."""
-        share = most / sum(map(len, batches))
-        parts = [batch[: int(share * len(batch)) + 1] for batch in batches]
-        turns = np.concatenate([(np.arange(len(part)) + 0.5) / len(part) for part in parts])
-        mixed = cls(np.vstack([part.cells for part in parts]), np.concatenate([part.strata for part in parts]))
-        return mixed[np.argsort(turns, kind="stable")]
+    def of(cls, points: np.ndarray, strata: np.ndarray, seed: int) -> Batch:
+        """Cluster and weigh cells."""
+        points = points.astype(np.float32)
+        clusters = Clusters.of(points, POPULATIONS, POPULATION_CELLS, np.random.default_rng(seed))
+        return cls(Cells(points, strata, rarity(clusters)[clusters.member].astype(np.float32)), clusters)
 
-    def beside(self, other: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Pair this batch's cells with the other's, for each stratum that both have."""
-        for stratum in np.intersect1d(self.strata, other.strata):
-            yield self.cells[self.strata == stratum], other.cells[other.strata == stratum]
+    @property
+    def n_populations(self) -> float:
+        """How many distinct populations there are, each a witness of the batch's effect."""
+        return float(self.cells.weights.sum())
 
-
-def populations(cells: np.ndarray, seed: int) -> Clusters:
-    """Cut cells into populations."""
-    return Clusters.of(cells[:SUMMARY_CELLS], POPULATIONS, POPULATION_CELLS, np.random.default_rng(seed))
-
-
-def coverage(shares: np.ndarray, usual: np.ndarray) -> float:
-    """Measure how much of the others, whose populations have the `usual` shares, a batch has cells for."""
-    return float(np.minimum(usual, SCARCITY * shares).sum())
-
-
-def covered(cells: np.ndarray, centers: np.ndarray, usual: np.ndarray) -> float:
-    """Measure that `coverage` for cells, which each count for the population with the nearest centre."""
-    return coverage(np.bincount(nearest_center(cells, centers), minlength=len(centers)) / len(cells), usual)
-
-
-def find_parents(batches: Sequence[Batch]) -> np.ndarray:
-    """Link each batch to the earlier one that has most of its nearest cells; to itself if none shares a stratum."""
-    strata = [set(np.unique(batch.strata)) for batch in batches]
-
-    def parent_of(b: int) -> int:
-        if len(options := [a for a in range(b) if strata[a] & strata[b]]) < 2:
-            return options[0] if options else b
-        samples = [batches[a].cells[: SUMMARY_CELLS // len(options) + 1] for a in options]
-        owner = np.repeat(options, list(map(len, samples)))
-        return int(np.bincount(owner[nearest_center(batches[b].cells[:200], np.vstack(samples))]).argmax())
-
-    return np.array(run_all(parent_of, range(len(batches)), batches[0].cells))
+    def distance(self, other: Batch) -> float:
+        """Say how far this batch's populations lie from their nearest in the other, if they share a stratum."""
+        if not np.isin(other.cells.strata, self.cells.strata).any():
+            return np.inf
+        gaps = squared_distances(self.clusters.centers, other.clusters.centers).min(1)
+        noise = self.clusters.variance / POPULATION_CELLS
+        return float(np.average(np.log(gaps + noise), weights=np.bincount(self.clusters.member, self.cells.weights)))

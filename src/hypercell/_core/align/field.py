@@ -1,64 +1,115 @@
-"""One batch's smooth field of displacements, fitted to its cells' wishes at a price on strain."""
+"""The bending part of a move: a smooth field of displacements, fitted by reweighted least squares."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hypercell._backend import smallest, softmax, take
-from hypercell._core.clusters import Clusters, squared_distances
+from hypercell._core.align.batch import CELLS, PRIOR_CELLS, Batch, Cells
+from hypercell._core.align.loss import ROOM, Target
+from hypercell._core.clusters import POPULATION_CELLS, squared_distances
 
-POOL = 2000  # cells on which anchors are placed and neighbours are watched
-ANCHORS, REACH = 30, 1.2  # local translations, and the width of each over its cells' variance; narrower ones tear types
-STIFFNESS = 0.07  # the least price of strain between neighbouring cells; less harms batches of uneven composition
-KEPT = 0.885  # the share of its 15 neighbours that a cell keeps, on average, or the price is raised
-PRIOR_CELLS, LINEAR_PRIOR = 2.5, 45.0  # imaginary cells that ask for no local move, and for no linear one
+UNEVEN = 64, 84, 104, 124, 144  # clusters, by turn: so fine that composition leaves no gap within them
+REPLICATES = 1, 2, 4, 8, 16  # controls are the same material, so that any gap between them is a batch effect
+STIFFNESS = 0.03  # the price of strain between neighbouring cells
+YIELD, HARDENING = 0.44, 6  # that price doubles once distances to neighbours change by this share of their spacing
+OUTLYING = 4.0  # a cluster that would move this many times the usual misfit is as likely to be another type
+RIDGE = 0.0015  # keeps the field small where no cluster asks for it
 
 
+class Bending(NamedTuple):
+    """How freely a batch bends, and whether its cells are controls."""
+
+    stiffness: float = 1.0
+    replicates: bool = False
+
+
+@dataclass(frozen=True)
 class Field:
-    """One batch's displacement: linear in the coordinates and in soft memberships of anchors."""
+    """v ↦ [softmax(v·gates + offsets), v, 1] · coefficients."""
 
-    def __init__(self, v: np.ndarray, seed: int) -> None:
-        (n, n_dims), pool = v.shape, v[:POOL]
-        anchors = Clusters.of(pool, ANCHORS, 15, np.random.default_rng(seed))
-        sharpness = 1 / (REACH * anchors.grain)
-        self.gates = 2 * sharpness * anchors.centers.T
-        self.offsets = -sharpness * np.vecdot(anchors.centers, anchors.centers)
-        self.start = self.cells = v
-        self.features = np.hstack([softmax(v @ self.gates + self.offsets), v, np.ones_like(v[:, :1])])
-        self.coefficients = np.zeros((self.features.shape[1], n_dims))
-        self.candidates = smallest(squared_distances(pool[:300], pool), min(46, n))[:, 1:]
-        partners = self.candidates[:, min(7, n - 2)] if n > 1 else [0]  # the middle of a neighbourhood
-        edges = (self.features[: len(partners)] - self.features[partners]).astype(float)
-        prior = np.full(edges.shape[1], PRIOR_CELLS + n / 1000)
-        prior[len(self.offsets) : -1] = (LINEAR_PRIOR + n / 300) / n_dims
-        self.growth = self.drift = 0.0  # the uniform dilation, and what is taken off it for all batches' sake
-        self.overlap = np.ones(2)  # as `Comparison.overlap` last found it
-        self.dilation = np.eye(len(prior), n_dims, -len(self.offsets))
-        self.prior, self.strain, self.stiffness = np.diag(prior), edges.T @ edges * (n / len(edges)), STIFFNESS
+    gates: np.ndarray
+    offsets: np.ndarray
+    coefficients: np.ndarray
 
-    def _neighbors_kept(self) -> float:
-        """Estimate the share of the nearest third of each probe's candidates that is still nearest."""
-        pool, k = slice(POOL), self.candidates.shape[1] // 3
-        cells = self.start[pool] + self.features[pool] @ self.coefficients
-        gaps = take(cells, self.candidates) - cells[: len(self.candidates), None]
-        return float((np.argpartition(np.vecdot(gaps, gaps), k, axis=1)[:, :k] < k).mean()) if k else 1.0
+    @classmethod
+    def still(cls, batch: Batch) -> Field:
+        """Anchor a local translation, as wide as a cluster, at each of the batch's clusters."""
+        centers, n_dims = batch.clusters.centers, batch.cells.points.shape[1]
+        gates = centers * np.float32(2 / batch.clusters.variance)
+        return cls(gates.T, -np.vecdot(gates, centers) / 2, np.zeros((len(centers) + n_dims + 1, n_dims)))
 
-    def _solve(self, gram: np.ndarray, wishes: np.ndarray) -> np.ndarray:
-        """Minimise the squared error plus the energy of all but a uniform dilation, which costs no neighbours."""
-        energy = self.prior + self.stiffness * self.strain
-        tension = energy @ self.dilation
-        free, dilated = np.split(np.linalg.solve(gram + energy, np.hstack([wishes, tension])), 2, 1)
-        growth = np.vdot(tension, free) / (np.vdot(tension, self.dilation - dilated) + PRIOR_CELLS)
-        self.growth = growth - self.drift
-        return (free + self.growth * dilated).astype(np.float32)
+    def features(self, points: np.ndarray) -> np.ndarray:
+        """Give what the displacement is linear in."""
+        return np.hstack([softmax(points @ self.gates + self.offsets), points, np.ones_like(points[:, :1])])
 
-    def fit(self, weights: np.ndarray, pushes: np.ndarray) -> None:
-        """Refit, by least squares, to move each cell by its push over its weight."""
-        gram = (self.features * weights).T @ self.features
-        wishes = self.features.T @ (weights * (self.cells - self.start) + pushes)
-        self.stiffness = max(self.stiffness / 1.5, STIFFNESS)
-        self.coefficients = self._solve(gram, wishes)
-        while self.stiffness < 1000 and self._neighbors_kept() < KEPT:  # by then it is rigid, and what is lost are ties
-            self.stiffness *= 1.5
-            self.coefficients = self._solve(gram, wishes)
-        self.cells = self.start + self.features @ self.coefficients
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return self.features(points) @ self.coefficients.astype(np.float32)
+
+
+class _Strain:
+    """Pairs of neighbouring cells, and what a field does to them."""
+
+    def __init__(self, points: np.ndarray, features: np.ndarray) -> None:
+        ranked = smallest(squared_distances(points[: CELLS // 10], points), min(POPULATION_CELLS + 1, len(points)))
+        self.partners = ranked[:, [ranked.shape[1] // 2, -1]]
+        edges = (features[: len(ranked)] - features[self.partners[:, 0]]).astype(float)
+        self.energy, self.spacings = edges.T @ edges / len(edges), self._spacings(points)
+
+    def _spacings(self, points: np.ndarray) -> np.ndarray:
+        gaps = take(points, self.partners) - points[: len(self.partners), None]
+        return np.diff(np.log(np.vecdot(gaps, gaps) + 1e-9))
+
+    def hardening(self, points: np.ndarray) -> float:
+        """Give the factor on the stiffness, for the cells at these points. Turning and dilating do not raise it."""
+        change = np.abs(self._spacings(points) - self.spacings).mean() / (self.spacings.mean() + 1e-9)
+        return 1 + min(change / YIELD, 2) ** HARDENING
+
+
+def _targets(cells: Cells, moved: np.ndarray, target: Target, variance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Give each cell, which has `moved` so far, a weight, and that times the displacement that its clusters ask for."""
+    found, others = target.compare(cells), target.census.counts
+    own = found.own
+    needed = found.gaps + own.membership @ moved / own.counts[:, None]
+    outlying = np.vecdot(needed, needed) / target.unit / (OUTLYING * (variance + found.chance))
+    excess = own.counts / own.counts.sum() / (ROOM * others / others.sum())
+    trust = others / (others + PRIOR_CELLS) / (1 + outlying**2) / (1 + excess**2)
+    columns = np.c_[np.ones(len(trust)), found.stretches, found.gaps - found.stretches[:, None] * own.means]
+    sums = own.membership.T @ (trust[:, None] * columns).astype(np.float32)
+    weights, slopes, offsets = np.split(sums, [1, 2], axis=1)
+    return weights, weights * moved + slopes * cells.points + offsets
+
+
+def bend(
+    batch: Batch, rigid: np.ndarray, start: np.ndarray, target: Target, bending: Bending, rng: np.random.Generator
+) -> tuple[Field, float]:
+    """Fit a field that adds to the batch's `rigid` places. Also give its squared length from `start`, strain included.
+
+    Cells in strata that the target lacks follow the others.
+    """
+    cells, field, n = batch.cells, Field.still(batch), len(batch.cells)
+    features, shared = field.features(cells.points), np.isin(cells.strata, target.strata)
+    strain, compared = _Strain(cells.points, features), features[shared]
+    gram = (features.T @ features).astype(float) / n
+    inherited = np.linalg.solve(gram + 1e-5 * np.eye(len(gram)), features.T @ (start - rigid) / n)
+    start = places = rigid + features @ inherited.astype(np.float32)
+    variance, hardening = target.compare(cells.at(start)[shared]).variance, 1.0
+    ridge = np.full(len(gram), RIDGE + PRIOR_CELLS / n)
+    ridge[len(field.offsets) : -1] *= POPULATION_CELLS / rigid.shape[1]  # a linear map has more ways to fit noise
+    prior = np.diag(ridge) + RIDGE / variance * gram
+    for turn, resolution in enumerate(REPLICATES if bending.replicates else UNEVEN):
+        # At first only the others are clustered, so that a type with an effect of its own still finds its counterpart.
+        finer = Target(target.others, resolution, rng, cells.at(places)[shared] if turn else None)
+        for _ in range(2):
+            weights, wanted = _targets(cells.at(places)[shared], (places - start)[shared], finer, variance)
+            normal, asked = (compared * weights).T @ compared / n + prior, compared.T @ wanted / n
+            for _ in range(2):
+                energy = STIFFNESS * bending.stiffness * hardening * strain.energy
+                step = np.linalg.solve(normal + energy, asked - energy @ inherited)
+                places = start + features @ step.astype(np.float32)
+                hardening *= np.cbrt(strain.hardening(places) / hardening)  # damped, or it would swing
+    length = np.average(np.vecdot(places - start, places - start), weights=cells.weights) + np.vdot(step, energy @ step)
+    return replace(field, coefficients=inherited + step), float(length) / target.unit

@@ -1,90 +1,69 @@
-"""Multilevel HPA: the least move under which each batch is a selection from the populations of the others.
+"""The default alignment: each batch's least move under which it is a selection from the others' populations.
 
-A batch is modelled as the same populations as the others', in proportions of its own, displaced by a smooth map. The
-fit lowers the mismatch within populations plus a price on the map, from coarse to fine. Proportions are never matched.
-
-1. `selection`: a batch that lies among another's cells as it is needs no map of its own, and shares that one's.
-2. `shift`: a translation and a scale for each batch; first for the levels of each column, if there are several.
-3. `local`: a smooth field for what is left.
+This module charts the batches in one tangent space, places the levels of each column and then the batches themselves
+(see `placement` and `loss`), and folds the moves into one map for each batch.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from hypercell import geometry
 from hypercell._backend import run_all
-from hypercell._core.align.batch import Batch, find_parents
-from hypercell._core.align.field import Field
-from hypercell._core.align.local import Purpose, fit_local
+from hypercell._core.align.batch import CELLS, POPULATIONS, Batch, Cells
+from hypercell._core.align.field import Bending
+from hypercell._core.align.loss import ROOM
 from hypercell._core.align.model import Alignment
-from hypercell._core.align.rotation import find_rotation
-from hypercell._core.align.selection import find_hosts
-from hypercell._core.align.shift import Move, fit_shifts
-from hypercell._core.clusters import Clusters
+from hypercell._core.align.placement import Move, place_all
+from hypercell._core.align.shift import Shift
+from hypercell._core.clusters import POPULATION_CELLS, Clusters, nearest_center
+from hypercell._core.rotation import find_rotation
 from hypercell._core.sampling import inliers
 
-MAX_CELLS, TOTAL_CELLS = 8000, 24_000  # of a batch and of all: more no longer change the fit
-LEADER_CELLS = 500  # batches much smaller than this seldom lead, however diverse they look
-NARROW = 0.3  # a batch that ends up covering more of the others has matched them in several places
+
+@dataclass(frozen=True)
+class Fit:
+    """The batches' maps, and each one's loss after staying, shifting and bending: NaN if it was placed on no other."""
+
+    maps: Alignment
+    losses: np.ndarray
 
 
-def sample_size(n_batches: int) -> int:
-    """Say how many cells of each batch the fit can use."""
-    return int(np.clip(TOTAL_CELLS // n_batches, 1000, MAX_CELLS))
-
-
-def _leaders_first(batches: Sequence[Batch], reference: int | None, seed: int) -> list[int]:
-    """Order batches by their strata, and then by how much of their variance lies between populations."""
-
-    def diversity(batch: Batch) -> float:
-        cells = batch.cells[:1000]
-        found = Clusters.of(cells, 16, 20, np.random.default_rng(seed))
-        floor = 0.1 * found.grain / cells.shape[1] * np.eye(cells.shape[1])
-        total, within = (
-            np.linalg.slogdet(v.T @ v / len(v) + floor)[1] for v in (cells - cells.mean(0), found.residuals)
-        )
-        return float(total - within) * len(batch) / (len(batch) + LEADER_CELLS)
-
-    found = run_all(diversity, batches, batches[0].cells)
-    return sorted(range(len(batches)), key=lambda b: (b != reference, -len(set(batches[b].strata)), -found[b]))
-
-
-def _shift_groups(
-    batches: Sequence[Batch], group: np.ndarray, reference: int | None, seed: int
-) -> tuple[list[Move], np.ndarray]:
-    """Move the batches of a group together. Also number the sets of batches that share a move, the leader's first."""
-
-    def pool(member: np.ndarray) -> list[Batch]:
-        return [
-            Batch.pooled([batches[b] for b in np.flatnonzero(member == g).tolist()], MAX_CELLS)
-            for g in range(member.max() + 1)
-        ]
-
-    group = np.unique(group, return_inverse=True)[1]
-    groups = pool(group)
-    order = _leaders_first(groups, None if reference is None else group[reference], seed)
-    parents = find_parents(groups := [groups[g] for g in order])
-    heads, unit = np.unique(find_hosts(groups, parents, seed), return_inverse=True)
-    parents, unit = unit[parents[heads]], unit[np.argsort(order)][group]
-    moves = fit_shifts(pool(unit), parents, seed)
-    return [moves[u] for u in unit], unit
-
-
-def _meet_halfway(batches: Sequence[Batch], moves: Sequence[Move], reference: int | None) -> list[Move]:
-    """Take out the common part of the moves of batches that strata link, so that unlinked ones keep their distance."""
-    present = np.array([np.bincount(b.strata, minlength=max(b.strata.max() for b in batches) + 1) for b in batches])
-    linked = connected_components(present @ present.T, directed=False)[1]
-    steps = np.array([(move.scale - 1) * b.cells.mean(0) + move.shift for move, b in zip(moves, batches, strict=True)])
-    weights = np.minimum(present.sum(1), LEADER_CELLS) * (linked[:, None] == np.arange(linked.max() + 1)).T
-    common = weights @ steps / weights.sum(1, keepdims=True)
+def _about_their_means(batches: Sequence[Batch], moves: list[Move], reference: int | None) -> list[Move]:
+    """Let the batches that strata link meet at their mean, so that unlinked ones keep their distance."""
+    n_strata = max(batch.cells.strata.max() for batch in batches) + 1
+    present = np.array([np.bincount(batch.cells.strata, minlength=n_strata) > 0 for batch in batches])
+    n_sets, linked = connected_components(present @ present.T, directed=False)
+    steps = np.array([(move(b.cells.points) - b.cells.points).mean(0) for move, b in zip(moves, batches, strict=True)])
+    common = np.array([steps[linked == part].mean(0) for part in range(n_sets)])
     if reference is not None:
         common[linked[reference]] = 0
-    return [replace(move, shift=move.shift - common[part]) for move, part in zip(moves, linked, strict=True)]
+    return [m._replace(shift=m.shift.then(Shift(1.0, -common[part]))) for m, part in zip(moves, linked, strict=True)]
+
+
+def _place_groups(
+    clouds: Sequence[Cells], group: np.ndarray, reference: int | None, bending: Bending | None, seed: int
+) -> list[Move]:
+    """Give the clouds of each group one move."""
+    group = np.unique(group, return_inverse=True)[1]
+    pools = [Cells.pooled([clouds[b] for b in np.flatnonzero(group == g)]) for g in range(group.max() + 1)]
+    batches = run_all(lambda pool: Batch.of(pool.points, pool.strata, seed), pools, group)
+    fixed = None if reference is None else group[reference]
+    moves = _about_their_means(batches, place_all(batches, fixed, bending, seed), fixed)
+    return [moves[g] for g in group]
+
+
+def _matched(clouds: Sequence[Cells], seed: int) -> np.ndarray:
+    """Measure each batch's share of cells that lie in clusters with their like from other batches."""
+    pool = Cells.pooled(clouds).points
+    centers = Clusters.of(pool, POPULATIONS, POPULATION_CELLS, np.random.default_rng(seed)).centers
+    counts = np.array([np.bincount(nearest_center(cells.points, centers), minlength=len(centers)) for cells in clouds])
+    own, others = (part / part.sum(1, keepdims=True) for part in (counts, counts.sum(0) - counts))
+    return np.minimum(own, ROOM * others).sum(1)
 
 
 def _charts(samples: Sequence[np.ndarray], leader: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -103,58 +82,19 @@ def _charts(samples: Sequence[np.ndarray], leader: int, seed: int) -> list[tuple
 
 
 def _compose(
-    base: np.ndarray, target: np.ndarray, turn: np.ndarray, move: Move, field: Field | None, unit: float
+    base: np.ndarray, target: np.ndarray, turn: np.ndarray, first: Shift, move: Move, unit: float
 ) -> Alignment:
-    """Fold the rotation, and the move and field that follow it in units of `unit`, into one map."""
-    turn, shift = turn * move.scale, move.shift * unit
-    if field is None:
-        return Alignment.affine(base, target, turn, shift)
-    local, linear, constant = np.split(field.coefficients.astype(float), [len(field.offsets), -1])
-    linear, gates = linear + np.eye(len(linear)), field.gates / np.float64(unit)
-    return Alignment.affine(base, target, turn @ linear, shift @ linear + unit * constant[0]).with_(
-        gates=turn @ gates, offsets=shift @ gates + field.offsets, local=unit * local
-    )
-
-
-def _fit(
-    samples: list[np.ndarray],
-    strata: list[np.ndarray],
-    levels: np.ndarray,
-    fixed: int | None,
-    rotate: bool,
-    purpose: Purpose,
-    seed: int,
-) -> list[Alignment]:
-    n, n_dims = len(samples), samples[0].shape[1] - 1
-    leader = n - 1 if fixed is None else fixed  # the largest
-    center = geometry.frechet_mean(samples[leader][:2000])
-    charts = _charts(samples, leader, seed) if rotate else [(center, np.eye(n_dims))] * n
-    center = charts[leader][0]
-    clouds = [geometry.to_tangent(base, x) @ turn for (base, turn), x in zip(charts, samples, strict=True)]
-    unit = float(np.sqrt(np.average([v.var(0).sum() for v in clouds], weights=list(map(len, clouds))))) + 1e-12
-    batches = [Batch((v / unit).astype(np.float32), s) for v, s in zip(clouds, strata, strict=True)]
-
-    moves = [Move(1.0, np.zeros(n_dims))] * n
-    columns = sorted((level for level in levels.T if len(set(level)) < n), key=lambda level: len(set(level)))
-    for group in [*columns, np.arange(n)]:
-        further, units = _shift_groups([move(b) for move, b in zip(moves, batches, strict=True)], group, fixed, seed)
-        moves = [move.then(step) for move, step in zip(moves, further, strict=True)]
-    moves = _meet_halfway(batches, moves, fixed)
-
-    free = sorted({units[b] for b in range(n) if not moves[b].held})
-    pooled = [Batch.pooled([moves[b](batches[b]) for b in np.flatnonzero(units == u)], MAX_CELLS) for u in free]
-    fields = fit_local(pooled, purpose, seed, first_fixed=fixed is not None) if len(free) > 1 else []
-    local = {u: field for u, field in zip(free, fields, strict=False) if u or fixed is None}
-
-    maps = []
-    for b, (move, (base, turn)) in enumerate(zip(moves, charts, strict=True)):
-        field = local.get(units[b])
-        matched, covered = field.overlap if field else (0.0, 0.0) if move.held else (1.0, 1.0)
-        rotated = rotate and b != leader
-        fitted = _compose(base, center, turn, move, field, unit).with_(rotated=rotated, matched=matched)
-        moved = rotated or field is not None or move.scale != 1 or move.shift.any()
-        maps.append(fitted.with_(moves=moved, doubtful=not matched or (move.unlike and covered < NARROW)))
-    return maps
+    """Fold a rotation, and a shift and a move that follow it in units of `unit`, into one map."""
+    one = np.eye(len(turn))
+    turn, offset = turn * first.scale, np.zeros(len(turn)) + first.offset * unit
+    linear, constant, bending = move.shift.scale * one, move.shift.offset, {}
+    if (field := move.field) is not None:
+        local, slopes, intercept = np.split(field.coefficients, [len(field.offsets), -1])
+        linear, constant, gates = linear + slopes, constant + intercept[0], field.gates / np.float64(unit)
+        bending = {"gates": turn @ gates, "offsets": offset @ gates + field.offsets, "local": unit * local}
+    linear, shift = turn @ linear, offset @ linear + unit * constant
+    moves = bool(bending) or shift.any() or not np.array_equal(linear, one) or not np.array_equal(base, target)
+    return Alignment.affine(base, target, linear, shift).with_(**bending, moves=moves, doubtful=move.doubtful)
 
 
 def fit_multilevel(
@@ -164,16 +104,38 @@ def fit_multilevel(
     *,
     reference: int | None,
     rotate: bool,
-    purpose: Purpose,
+    bending: Bending | None,
     seed: int,
-) -> Alignment:
-    """Fit on a sample of each batch, with rows in random order. The order of the batches does not matter.
+) -> Fit:
+    """Fit on up to `CELLS` of each batch, with rows in random order. The order of the batches does not matter.
 
     `strata` codes each sampled cell's group, and `levels` has a row for each batch with its code in each column.
-    The `purpose` is to "mix" the sampled cells, to place a "query", or to learn from "controls" for other cells.
+    Without `bending`, batches are only shifted and scaled.
     """
     order = sorted(range(len(samples)), key=lambda b: (len(samples[b]), *samples[b][0]))
-    kept = {b: inliers(samples[b][:, 1:]) for b in order}
+    kept = {b: np.flatnonzero(inliers(samples[b][:, 1:]))[:CELLS] for b in order}
     samples, strata = ([part[b][kept[b]] for b in order] for part in (samples, strata))
-    fixed = None if reference is None else order.index(reference)
-    return Alignment.join(_fit(samples, strata, levels[order], fixed, rotate, purpose, seed))[np.argsort(order)]
+    n, fixed = len(samples), None if reference is None else order.index(reference)
+    leader = n - 1 if fixed is None else fixed  # the largest, whose frame the others take
+    center = geometry.frechet_mean(samples[leader])
+    charts = _charts(samples, leader, seed) if rotate else [(center, np.eye(len(center) - 1))] * n
+    tangents = [geometry.to_tangent(base, x) @ turn for (base, turn), x in zip(charts, samples, strict=True)]
+    unit = float(np.sqrt(np.average([v.var(0).sum() for v in tangents], weights=list(map(len, tangents))))) + 1e-12
+    clouds = [Cells((v / unit).astype(np.float32), s, np.ones(len(v))) for v, s in zip(tangents, strata, strict=True)]
+
+    shifts = [Shift()] * n
+    for level in sorted((level for level in levels[order].T if len(set(level)) < n), key=lambda level: len(set(level))):
+        moves = _place_groups(clouds, level, fixed, None, seed)
+        clouds = [cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)]
+        shifts = [shift.then(move.shift) for shift, move in zip(shifts, moves, strict=True)]
+    moves = _place_groups(clouds, np.arange(n), fixed, bending, seed)
+
+    matched = _matched([cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)], seed)
+    maps = [
+        _compose(base, center, turn, shifts[b], moves[b], unit).with_(
+            rotated=rotate and b != leader, matched=matched[b]
+        )
+        for b, (base, turn) in enumerate(charts)
+    ]
+    places = np.argsort(order)
+    return Fit(Alignment.join(maps)[places], np.array([move.losses for move in moves])[places])

@@ -120,4 +120,4 @@ def fit_lineage(sample: Cloud, root: np.ndarray, tips: Sequence[np.ndarray] | No
     fates /= fates.sum(1, keepdims=True)
     tree = Tree(tree.parents, tree.starts / last, tree.support, tree.leaves)
     parts = (times / last).astype(np.float32), fates.astype(np.float32), *_routes(tree)
-    return Lineage(center, matrix, nodes.centers, nodes.grain, *parts), tree
+    return Lineage(center, matrix, nodes.centers, nodes.variance, *parts), tree

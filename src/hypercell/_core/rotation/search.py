@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from hypercell._backend import run_all
-from hypercell._core.align.batch import SUMMARY_CELLS
-from hypercell._core.align.matching import Landmarks, couple_centers
 from hypercell._core.clusters import principal_axes, squared_distances
+from hypercell._core.rotation.matching import Landmarks, couple_centers
 
+SUMMARY_CELLS = 3000  # which show a type of 1% with 30 cells
 LANDMARKS = 45  # with more, the plans follow noise
 N_STARTS = 96  # random orientations of the three leading axes
 N_FINALISTS = 8  # of them are followed into all dimensions

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import rel_entr
 
-from hypercell._core.align.batch import POPULATION_CELLS
-from hypercell._core.clusters import Clusters, squared_distances
+from hypercell._core.clusters import POPULATION_CELLS, Clusters, squared_distances
 
 # Prices, in units of the variance within a landmark. In an unknown frame proportions are much of the evidence, but
 # stiffer ones than these match populations by size alone.
@@ -25,13 +24,13 @@ class Landmarks:
 
     centers: np.ndarray
     shares: np.ndarray
-    grain: float
+    variance: float
 
     @classmethod
     def of(cls, v: np.ndarray, most: int, rng: np.random.Generator) -> Landmarks:
         """Summarise the rows of `v`, whose variance is about 1."""
         found = Clusters.of(v, most, POPULATION_CELLS, rng)
-        return cls(found.centers, found.shares, found.grain)
+        return cls(found.centers, found.shares, found.variance)
 
 
 def couple(
@@ -56,5 +55,5 @@ def couple(
 
 def couple_centers(centers: np.ndarray, batch: Landmarks, reference: Landmarks) -> tuple[np.ndarray, np.ndarray]:
     """Couple a batch, whose centres now lie at `centers` in the leading dimensions, to the reference."""
-    cost = squared_distances(centers, reference.centers[:, : centers.shape[-1]]) / reference.grain
+    cost = squared_distances(centers, reference.centers[:, : centers.shape[-1]]) / reference.variance
     return couple(cost, batch.shares, reference.shares)

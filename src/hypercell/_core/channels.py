@@ -1,0 +1,62 @@
+"""Correcting marker values, given an alignment of the cells."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hypercell._backend import map_blocks, softmax
+from hypercell._core.align.batch import CELLS, PRIOR_CELLS
+from hypercell._core.clusters import POPULATION_CELLS, Clusters, squared_distances
+from hypercell._core.sampling import split_by
+
+GROUPS = 20  # populations within which a channel's level is compared, as many as CytoNorm's users choose
+FLAT = 0.2  # a marker with this share of its spread in another batch, or less, was not stained
+
+
+def keep_zeros(measured: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Apply changes. In a column with no negative value they fade out towards zero, so that no gap opens above it."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        faded = np.nan_to_num(changes * np.tanh(measured / np.abs(changes)))
+    return np.where(measured.min(0) >= 0, np.maximum(measured + faded, 0), measured + changes)
+
+
+def unstained(measured: np.ndarray, changes: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """Mark, for each batch and column, a flat signal that the changes would replace, or impose on other batches."""
+    groups = split_by(batch, batch.max() + 1)
+    spreads, moved = (np.array([x[rows[:CELLS]].std(0) for rows in groups]) for x in (measured, measured + changes))
+    largest = np.max([np.sqrt((changes[rows[:CELLS]] ** 2).mean(0)) for rows in groups], axis=0)
+    judged = np.bincount(batch)[:, None] >= POPULATION_CELLS
+    is_changed = largest > 1e-6 * np.abs(measured[:CELLS]).max()
+    return judged & is_changed & (spreads < FLAT * np.minimum(np.maximum(spreads, moved).max(0), largest))
+
+
+def offsets(
+    values: np.ndarray, places: np.ndarray, batch: np.ndarray, strata: np.ndarray, fitted: np.ndarray, still: np.ndarray
+) -> np.ndarray:
+    """Give the changes that level `values` between batches, among cells with like aligned `places` and one stratum.
+
+    Only the `fitted` cells are compared. Batches that are `still` keep their values, and set the level if they can.
+    """
+    places = (places - places.mean(0)) / np.sqrt(places.var(0).sum())
+    sample = places[:: len(places) // CELLS + 1]
+    clusters = Clusters.of(sample, GROUPS, POPULATION_CELLS, np.random.default_rng(0))
+    sharpness = places.shape[1] / (2 * clusters.variance)
+    membership = map_blocks(
+        lambda v: softmax(-sharpness * squared_distances(v, clusters.centers)), places, width=GROUPS
+    )
+
+    shape = batch.max() + 1, strata.max() + 1
+    used = np.flatnonzero(fitted)
+    parts = [used[rows] for rows in split_by(np.ravel_multi_index((batch[used], strata[used]), shape), np.prod(shape))]
+    counts = np.array([membership[rows].sum(0) for rows in parts]).reshape(*shape, -1, 1) + 1e-9
+    means = np.array([membership[rows].T @ values[rows] for rows in parts]).reshape(*counts.shape[:3], -1) / counts
+    votes = counts * np.where(still, 1, 1e-3)[:, None, None, None]
+    gaps = (votes * means).sum(0) / votes.sum(0) - means
+    evidence = 1 / (1 / counts + 1 / (counts.sum(0) - counts + 1e-9))
+    overall = (evidence * gaps).sum((1, 2)) / evidence.sum((1, 2))
+    local = ((evidence * gaps).sum(1) + PRIOR_CELLS * overall[:, None]) / (evidence.sum(1) + PRIOR_CELLS)
+
+    changes = np.zeros_like(values)
+    for b, rows in enumerate(split_by(batch, shape[0])):
+        changes[rows] = 0 if still[b] else membership[rows] @ local[b]
+    return changes
