@@ -103,9 +103,6 @@ def test_the_references_pca_is_applied_and_the_querys_own_is_left_alone(store):
     hc.tl.project(query, reference)
     assert_allclose(query.obsm["X_lorentz"], reference.obsm["X_lorentz"][:100], atol=1e-4)
     assert (query.obsm["X_pca"] == own).all()
-    reference.X = reference.X * 2
-    with refused(query, "no longer give"):
-        hc.tl.project(query, reference)
 
 
 def test_unlabelled_reference_cells_do_not_vote(analysed, query):

@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pytest
 import scanpy as sc
-from helpers import blobs, make, refused
+from helpers import blobs, distances, make, refused, reloaded
 from numpy.testing import assert_allclose
 
 import hypercell as hc
@@ -57,6 +57,7 @@ def test_a_type_that_the_reference_lacks_gets_no_label_and_the_others_an_honest_
 def test_logged_values_get_the_references_scaling_and_a_querys_own_is_undone(stored):
     logged = hc.datasets.tree(400, n_genes=120)
     logged.X = np.maximum(logged.X - 3, 0)
+    del logged.layers["counts"]
     reference = logged.copy()
     reference.raw = logged
     sc.pp.scale(reference, zero_center=stored != "uncentred", max_value=None if stored == "uncentred" else 2.5)
@@ -68,9 +69,8 @@ def test_logged_values_get_the_references_scaling_and_a_querys_own_is_undone(sto
     for query in (plain, scaled):
         hc.tl.project(query, reference)
         assert_allclose(query.obsm["X_lorentz"], reference.obsm["X_lorentz"][:100], atol=4e-3)
-    if stored != "uncentred":
-        with refused(scaled := ad.AnnData(scaled.X, var=scaled.var[[]]), "was scaled.*logged values"):
-            hc.tl.project(scaled, reference)
+    with refused(few := ad.AnnData(scaled.X[:20], var=scaled.var[[]]), "no counts or logged values"):
+        hc.tl.project(few, reference)
 
 
 @pytest.mark.parametrize("form", ["other key", "padded with NaN", "no loadings", "layer"])
@@ -140,3 +140,130 @@ def test_a_reference_fitted_on_controls_keeps_the_querys_treatment():
     shifts = (hc.get.corrected(query)["0"] - reference.X[:800, 0].mean()).groupby(query.obs["control"]).mean()
     assert_allclose(shifts, [3, 0], atol=0.3)
     assert_allclose(unmarked.obsm["X_lorentz_hpa"], query.obsm["X_lorentz_hpa"])
+
+
+@pytest.fixture
+def counts(shared):
+    cells = ad.read_h5ad(shared / "counts" / "pbmc3k.h5ad")
+    return cells[~cells.obs["query"]].copy(), cells[cells.obs["query"]].copy()
+
+
+def logged(counts, total=1e4, base=None):
+    sc.pp.normalize_total(adata := counts.copy(), target_sum=total)
+    sc.pp.log1p(adata, base=base)
+    return adata
+
+
+def atlas(counts, *steps):
+    adata = logged(counts)
+    sc.pp.highly_variable_genes(adata, n_top_genes=1000, subset=True)
+    for step in steps:
+        step(adata)
+    return prepared(adata)
+
+
+def projected(query, reference, labels="label"):
+    hc.tl.project(query := query.copy(), reference, labels=labels)
+    return query
+
+
+def test_counts_and_any_total_and_base_get_the_same_places_and_a_panel_its_labels(counts):
+    reference, query = atlas(counts[0]), counts[1]
+    plain = projected(query, reference)
+    assert right(plain, "label") > 0.87
+    for other in (logged(query, None), logged(query, 1e6, 2)):
+        assert_allclose(projected(other, reference).obsm["X_lorentz"], plain.obsm["X_lorentz"], atol=1e-3)
+    half, padded = np.arange(query.n_vars) % 2 == 0, query.copy()
+    padded.X = padded.X.multiply(half).tocsr()
+    assert min(right(projected(cells, reference), "label") for cells in (query[:, half], padded)) > 0.83
+
+
+def test_references_that_were_regressed_scaled_twice_or_embedded_by_another_tool_take_counts(counts):
+    def regress(adata):
+        adata.raw, adata.obs["total"] = adata.copy(), adata.X.sum(1).A1
+        sc.pp.regress_out(adata, "total")
+
+    other = atlas(counts[0])
+    other.obsm["X_other"] = np.tanh(other.obsm.pop("X_pca") / 20)
+    hc.tl.hyperbolic_embed(other, use_rep="X_other")
+    for reference in (atlas(counts[0], regress), atlas(counts[0], sc.pp.scale), other):
+        assert right(projected(counts[1], reference), "label") > 0.85
+
+
+def test_a_shallow_query_is_as_sure_as_it_is_right_and_a_foreign_one_is_not_sure(counts):
+    reference, query = counts
+    query.X.data = np.random.default_rng(0).binomial(query.X.data.astype(int), 0.3).astype("f4")
+    shallow = projected(query, atlas(reference))
+    assert right(shallow[shallow.obs["label_confidence"] > 0.8], "label") > 0.85
+    myeloid = reference.obs["label"].str.contains("Mono|DC")
+    foreign = projected(query[query.obs["label"].str.contains("Mono")], atlas(reference[~myeloid])).obs
+    assert foreign["label_confidence"].max() < 0.8
+
+
+def test_a_query_of_another_tissue_is_left_without_labels(shared):
+    cells = ad.read_h5ad(shared / "counts" / "pancreas_human.h5ad")
+    endocrine = cells.obs["label"].isin(["alpha", "beta", "delta", "gamma"])
+    query = projected(cells[endocrine & cells.obs["query"]], atlas(cells[~endocrine & ~cells.obs["query"]]))
+    assert query.obs["label_predicted"].isna().mean() > 0.9
+
+
+def test_a_type_with_ten_cells_in_the_reference_is_known(counts):
+    is_b = (counts[0].obs["label"] == "B").to_numpy()
+    query = projected(counts[1], atlas(counts[0][~is_b | (is_b.cumsum() <= 10)]))
+    assert right(query[query.obs["label"] == "B"], "label") > 0.7
+
+
+def test_a_new_subtype_gets_its_family_and_no_subtype_and_levels_agree():
+    x, family = blobs([900, 900], n_dims=20, gap=20)
+    cells = make(x + 7 * np.eye(20)[part := np.arange(1800) % 3], family=family.astype(str), kind=3 * family + part)
+    hc.tl.hyperbolic_embed(reference := cells[(np.arange(1800) % 2 == 0) & (cells.obs["kind"] != 0)].copy())
+    query = projected(cells[1::2], reference, ["kind", "family"])
+    new = (query.obs["kind"] == 0).to_numpy()
+    assert right(query, "family") == 1
+    assert query.obs["kind_predicted"][new].isna().mean() > 0.9
+    assert right(query[~new], "kind") > 0.97
+
+
+def test_markers_that_are_raw_or_have_another_cofactor_get_the_references_transform():
+    raw = make(np.random.default_rng(0).lognormal(3, 2, (300, 3)))
+    hc.pp.arcsinh(reference := raw.copy(), 5)
+    hc.pp.arcsinh(other := raw.copy(), 150)
+    hc.tl.hyperbolic_embed(reference)
+    for query in (raw, other):
+        assert_allclose(projected(query, reference, None).obsm["X_lorentz"], reference.obsm["X_lorentz"], atol=1e-8)
+
+
+def test_a_query_in_a_condition_that_the_reference_lacks_is_aligned():
+    x, kind = blobs([600, 600, 600])
+    reference = make(x[::2], batch=np.arange(900) % 2, state=np.arange(900) % 3, kind=kind[::2])
+    hc.tl.hyperbolic_embed(reference)
+    hc.tl.hpa_align(reference, "batch", keep="state")
+    assert right(projected(make(x[1::2] + 2, batch=7, state=7, kind=kind[1::2]), reference, "kind"), "kind") > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_shared_reference_labels_as_well_as_its_atlas_on_all_genes_or_half(counts, tmp_path):
+    reference, query = atlas(counts[0]), counts[1]
+    small = reloaded(hc.get.reference(reference, "label"), tmp_path)
+    for cells in (query, query[:, ::2]):
+        assert right(projected(cells, small), "label") > right(projected(cells, reference), "label") - 0.04
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_a_shared_reference_holds_no_cell_and_gives_the_map_the_lineage_and_novelty(backend, kind, tmp_path):
+    cells, query = hc.datasets.tree(1500), hc.datasets.tree(400, n_batches=1)
+    query.X[:40] += 3 * (np.arange(50) % 2)
+    hc.tl.hyperbolic_embed(cells)
+    hc.tl.hpa_align(cells, "batch")
+    with hc.settings.override(backend="numpy"):
+        hc.tl.poincare_map(cells, root=(root := cells.obs["time"].idxmin()))
+    hc.tl.lineage(cells, root)
+    small = reloaded(hc.get.reference(cells, "branch"), tmp_path, kind)
+    assert (small.obs["size"].min() >= 5, small.obs["size"].sum(), "cell " in str(small.uns)) == (True, 1500, False)
+    assert distances(small.obsm["X_lorentz"], cells.obsm["X_lorentz_hpa"]).min() > 0.01
+    ours, exact = projected(query, small, "branch"), projected(query, cells, "branch")
+    assert ours.obs["branch_predicted"][:40].isna().all()
+    assert right(ours[40:], "branch") > right(exact[40:], "branch") - 0.04
+    assert ours.obs["lineage_time"].corr(exact.obs["lineage_time"]) > 0.98
+    assert np.median(np.linalg.norm(ours.obsm["X_poincare"] - exact.obsm["X_poincare"], axis=1)) < 0.06
+    assert hc.pl.poincare(ours, "branch_predicted", reference=small, show=False)

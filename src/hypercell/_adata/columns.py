@@ -82,6 +82,15 @@ def read_batches(adata: AnnData, key: str | Sequence[str]) -> Labels:
     return batches
 
 
+def read_fitted_batches(adata: AnnData, record: Record) -> Labels:
+    """Read the batches of an alignment, coded as its model has them."""
+    keys, names = as_list(record.params["batch_key"]), record.model.parts()["batches"]
+    found = read_batches(adata, keys) if set(keys) <= set(adata.obs.columns) else None
+    if found is None or ((places := pd.Index(names).get_indexer(found.names)) < 0).any():
+        raise ValueError(f"The batches in {listing(keys)} were renamed or dropped after {record.step}. Restore them.")
+    return Labels(places[found.codes], names)
+
+
 def read_mask(adata: AnnData, mask: Any, option: str) -> np.ndarray:
     """Read a choice of cells: a boolean column's name, (column, group), or a boolean for each cell."""
     if is_group(mask):

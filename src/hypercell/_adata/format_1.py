@@ -29,3 +29,11 @@ def upgraded(step: str, parts: dict[str, Any]) -> dict[str, Any]:
         source = {"slot": source["slot"], "width": source["width"], "hashes": hashes, "ceiling": ceiling}
     model = _model(step, parts.get("params", {}), parts.get("model", {})) | {"version": 1}
     return parts | {"source": source, "model": model, "run": ""}
+
+
+def arcsinh_channels(parts: dict[str, np.ndarray], variables: Any) -> dict[str, np.ndarray]:
+    """Give the record of `pp.arcsinh` the widths of its slots and the names of their channels, which it lacked."""
+    n_slots = len(parts["slots"])
+    width = len(parts["cofactors"]) // max(n_slots, 1)
+    names = list(variables) if width == len(variables) else [""] * width
+    return {"widths": np.full(n_slots, width), "channels": np.array(names * n_slots, object)}

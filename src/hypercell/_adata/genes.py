@@ -57,4 +57,6 @@ def spelling_hint(a: pd.Index, b: pd.Index) -> str:
     """Say why two lists of genes have little in common."""
     if a.str.strip().str.upper().isin(b.str.strip().str.upper()).sum() > a.isin(b).sum():
         return "Some names differ only in case or spaces: spell them alike."
+    if a.isin(b).sum() > 0.02 * min(len(a), len(b)):
+        return "The names are of one kind, so the two panels have too little in common."
     return f"Use one kind of identifier: one has {listing(a[:3])}, the other {listing(b[:3])}."

@@ -27,6 +27,7 @@ STEPS = {
     LINEAGE: "tl.lineage",
 }
 PROJECTION, NOVELTY = "projection", "novelty"  # the record of `tl.project`, and its column
+REFERENCE = "reference"  # the record of `get.reference`
 PSEUDOTIME = "hyperbolic_pseudotime"
 ADOPTED, TIMED = "pp.to_lorentz", "tl.pseudotime"
 

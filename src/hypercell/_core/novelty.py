@@ -14,15 +14,25 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._backend import Array, like, to_host
+from hypercell._core.align.loss import FLOOR
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors import NEIGHBORS, Graph, Index, search
 from hypercell.geometry.lorentz import normalize
 
 SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a neighbourhood
+GUIDES = 9  # cells from which an offset is measured: fewer than a rare type has
 NOVEL = 0.5  # the score above which a cell gets no label
-# Offsets are squared lengths over the reference's scatter. One scores NOVEL at the first value, which is twice what
+# Offsets are squared lengths over the reference's scatter. One scores NOVEL at the first value, which is well over what
 # noise gives, plus the second times the offset back. No alignment of the same types left as much as the third.
-LEAST_OFFSET, ECHO, MOST_OFFSET = 0.2, 3.0, 1.9
+LEAST_OFFSET, ECHO, MOST_OFFSET = 0.16, 3.0, 1.9
+FAMILY_OFFSET = 4.0  # a new subtype lies no further than this beyond the limit for its nearest known one
+FOREIGN = 1.6  # the misfit, in a cluster's variance, at which an aligned batch is as likely to be another tissue
+
+
+def foreignness(loss: np.ndarray) -> np.ndarray:
+    """Turn what a batch's alignment cost, and left unexplained, into the chance that it has no counterpart at all."""
+    misfit = FLOOR * np.expm1(np.nan_to_num(loss))
+    return misfit / (misfit + FOREIGN)
 
 
 @dataclass(frozen=True)
@@ -36,17 +46,17 @@ class _Offsets:
 
     @classmethod
     def of(cls, x: np.ndarray, cloud: Cloud) -> _Offsets:
-        index, points = Index.of(cloud, NEIGHBORS + 1), cloud.points
+        index, points = Index.of(cloud, GUIDES + 1), cloud.points
 
         def residuals(x: np.ndarray, skip: int) -> tuple[np.ndarray, np.ndarray]:
-            near = index.nearest(Cloud(like(x, points), cloud.hyperbolic), min(NEIGHBORS + skip, len(cloud))).indices
+            near = index.nearest(Cloud(like(x, points), cloud.hyperbolic), min(GUIDES + skip, len(cloud))).indices
             near = near[:, min(skip, len(cloud) - 1) :]
             means = to_host(Graph.from_rows(near, like(np.full(near.shape, 1 / near.shape[1]), points)) @ points)
             return geometry.to_tangent(normalize(means), x) if cloud.hyperbolic else x - means, to_host(near)
 
         own, near = residuals(x, 0)
         more = np.arange(0, len(cloud), len(cloud) // 500 + 1)  # for the scatter, if the cells are few
-        rows, places = np.unique(np.append(near[:, ::3], more), return_inverse=True)
+        rows, places = np.unique(np.append(near[:, ::2], more), return_inverse=True)
         guides, places = to_host(points[like(rows, points)]), places[: -len(more)].reshape(len(x), -1)
         usual = residuals(guides, 1)[0]
         return cls(own - usual[places].mean(1), guides, usual, places)
@@ -57,11 +67,11 @@ class Novelty:
     """A sample of the new cells, with a score from 0 to 1 for each."""
 
     sample: Cloud
-    scores: Array
+    scores: Array  # beside each, whether the cell is too far off even for a family of types
 
     @classmethod
-    def of(cls, sample: Cloud, reference: Cloud) -> Novelty:
-        """Score a sample that is on the host, against a reference on the backend."""
+    def of(cls, sample: Cloud, reference: Cloud, covered: float) -> Novelty:
+        """Score a sample that is on the host against a reference on the backend, of which it has `covered` a share."""
         forth = _Offsets.of(sample.points, reference)
         back = _Offsets.of(forth.guides, sample).vectors[forth.places].mean(1)
         values, axes = np.linalg.eigh(forth.usual.T @ forth.usual / len(forth.usual))
@@ -77,9 +87,12 @@ class Novelty:
         chance = (1 / peers.shape[1] - 1 / NEIGHBORS) * (average @ squared(forth.vectors))  # from too few peers
         sizes = average @ ((squared(average @ forth.vectors) - chance) / scatter)
         limits = np.minimum(LEAST_OFFSET + ECHO * (average @ (squared(average @ back) / scatter)), MOST_OFFSET)
+        limits += covered * np.median(
+            sizes
+        )  # what all of a broad query's types have is left over from its batch effect
         odds = np.clip(sizes / limits, 0, 1e5) ** 4
-        return cls(sample, odds / (1 + odds))
+        return cls(sample, np.c_[odds / (1 + odds), sizes > limits + FAMILY_OFFSET])
 
     def apply(self, x: Array) -> Array:
-        """Give each new cell the score of its nearest in the sample, as a column."""
-        return self.scores[Index.rough(self.sample).nearest(Cloud(x, self.sample.hyperbolic), 1).indices]
+        """Give each new cell the scores of its nearest in the sample."""
+        return self.scores[Index.rough(self.sample).nearest(Cloud(x, self.sample.hyperbolic), 1).indices[:, 0]]

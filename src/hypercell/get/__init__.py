@@ -2,6 +2,7 @@
 
 from hypercell.get._corrected import corrected
 from hypercell.get._metacells import metacells
+from hypercell.get._reference import reference
 from hypercell.get._trends import trends
 
-__all__ = ["corrected", "metacells", "trends"]
+__all__ = ["corrected", "metacells", "reference", "trends"]

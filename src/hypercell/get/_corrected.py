@@ -15,10 +15,10 @@ from hypercell._adata.reader import read, read_result
 from hypercell._adata.records import ALIGNMENT, STEPS
 from hypercell._adata.slots import lookup, read_table, spelled
 from hypercell._adata.staleness import PROBES
+from hypercell._adata.transforms import read_cofactors
 from hypercell._adata.values import check_finite
 from hypercell._backend import Array, map_blocks, on_device, session, to_device, to_host
 from hypercell._core.channels import keep_zeros, offsets, unstained
-from hypercell.pp._arcsinh import read_cofactors
 
 if TYPE_CHECKING:
     from anndata import AnnData

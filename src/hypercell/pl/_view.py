@@ -11,6 +11,7 @@ from hypercell._adata.columns import read_column
 from hypercell._adata.reader import read, require_one_frame
 from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, NOVELTY, STEPS, find_record
 from hypercell._adata.slots import read_table, require_anndata, slot_of, spelled
+from hypercell._adata.summary import read_summary, stand_in
 from hypercell._adata.values import check_finite, on_hyperboloid
 from hypercell._core.clusters import principal_axes
 from hypercell._core.novelty import NOVEL
@@ -59,7 +60,8 @@ def read_backdrop(adata: AnnData, reference: AnnData, key: str) -> np.ndarray:
         ours and theirs and "projected" in ours.params and ours.params.get("reference_run", theirs.run) == theirs.run
     ):
         raise ValueError(f"obsm[{key!r}] was not projected on to this reference's present map. Run tl.project.")
-    return read_view(reference, key)[0]
+    summary = read_summary(reference)
+    return read_view(reference if summary is None else stand_in(reference, summary), key)[0]
 
 
 def read_novel(adata: AnnData, key: str) -> np.ndarray:

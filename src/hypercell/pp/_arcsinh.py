@@ -11,14 +11,13 @@ from scipy import sparse
 from hypercell._adata.options import listing
 from hypercell._adata.slots import read_table, slot_of, spelled
 from hypercell._adata.table import dense
+from hypercell._adata.transforms import ARCSINH, read_transforms
 from hypercell._adata.values import check_finite, looks_logged
 from hypercell._adata.writer import require_writable, write
 from hypercell._backend import session
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-KEY = "arcsinh"
 
 
 def _cofactors(cofactor: Any, channels: pd.Index) -> np.ndarray:
@@ -39,35 +38,6 @@ def _transform(x: Any, cofactors: np.ndarray) -> Any:
         return result
     x = dense(x)
     return np.arcsinh(x / cofactors.astype(x.dtype))
-
-
-def _widths(done: Mapping[str, Any]) -> np.ndarray:
-    """Count each slot's channels. Format 1 did not store that, nor their names."""
-    n_slots = len(done.get("slots", []))
-    return np.asarray(done.get("widths", np.full(n_slots, len(done.get("cofactors", [])) // max(n_slots, 1))))
-
-
-def _channels(adata: AnnData, done: Mapping[str, Any]) -> np.ndarray:
-    unnamed = [adata.var_names if width == adata.n_vars else [""] * width for width in _widths(done)]
-    return (
-        np.asarray(done["channels"])
-        if "channels" in done
-        else np.array([n for names in unnamed for n in names], object)
-    )
-
-
-def read_cofactors(adata: AnnData, slot: str, channels: pd.Index) -> np.ndarray:
-    """Read the cofactors with which some channels of a matrix were transformed."""
-    done = adata.uns.get(KEY, {})
-    cofactors = np.asarray(done.get("cofactors", []))
-    if slot not in (slots := list(np.asarray(done.get("slots", [])))):
-        raise ValueError(
-            f"uns[{KEY!r}] has no cofactors for {spelled(slot)}. Run pp.arcsinh after joining files, or join them with "
-            "uns_merge='same'."
-        )
-    found = pd.Series(cofactors, _channels(adata, done))
-    found = found[np.repeat(slots, _widths(done)) == slot]
-    return _cofactors(found, channels)
 
 
 @session()
@@ -99,9 +69,11 @@ def arcsinh(
     """
     table = read_table(adata, slot := slot_of("X", layer))
     require_writable(adata)
-    done = adata.uns.get(KEY, {})
-    if slot in (slots := list(np.asarray(done.get("slots", [])))):
-        raise ValueError(f"{spelled(slot)} is transformed already. If you have replaced it since, delete uns[{KEY!r}].")
+    done = read_transforms(adata)
+    if slot in (slots := list(done["slots"])):
+        raise ValueError(
+            f"{spelled(slot)} is transformed already. If you have replaced it since, delete uns[{ARCSINH!r}]."
+        )
     if adata.isbacked and layer is None:
         raise ValueError(".X is backed by a file, which would be overwritten. Use adata.to_memory() first.")
     transform = partial(_transform, cofactors=_cofactors(cofactor, adata.var_names))
@@ -114,8 +86,8 @@ def arcsinh(
     values = table.values.map_blocks(transform) if table.lazy else transform(table.values)
     record = {
         "slots": np.array([*slots, slot], object),
-        "cofactors": np.concatenate([done.get("cofactors", []), transform.keywords["cofactors"]]),
-        "channels": np.concatenate([_channels(adata, done), adata.var_names.to_numpy(object)]),
-        "widths": np.append(_widths(done), adata.n_vars).astype(int),
+        "cofactors": np.concatenate([done["cofactors"], transform.keywords["cofactors"]]),
+        "channels": np.concatenate([done["channels"], adata.var_names.to_numpy(object)]),
+        "widths": np.append(done["widths"], adata.n_vars).astype(int),
     }
-    write(adata, layers={layer: values}, uns={KEY: record})
+    write(adata, layers={layer: values}, uns={ARCSINH: record})

@@ -128,7 +128,7 @@ def hpa_align(
         warnings.warn(f"obs[{keys!r}] has one batch, so the coordinates are unchanged.", UserWarning, stacklevel=3)
 
     params |= {"batch_key": as_stored(batch_key), "keep": as_stored(keep), "rng": as_seed(rng)}
-    model, losses = Fields.fit(source.table, design, fixed, params)
+    model = Fields.fit(source.table, design, fixed, params)
     aligned = model.apply(source.table, batches)
     model.warn_of_doubts(stacklevel=3)
 
@@ -138,6 +138,8 @@ def hpa_align(
         "controlled": not np.all(design.controls),
         "fit_on": column and as_stored([column[0], as_text(column[1])]),
     }
-    record = source.recorded(STEPS[ALIGNMENT], params, model, **({} if losses is None else {"loss": losses}))
+    record = source.recorded(
+        STEPS[ALIGNMENT], params, model, **({} if model.losses is None else {"loss": model.losses})
+    )
     record = replace(record, run=name_run(record.run, model.parts()))
     write(adata, obsm={key_added: aligned.values}, uns={key_added: record})

@@ -3,16 +3,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-
 from hypercell import geometry
 from hypercell._adata.columns import read_classes, read_design, read_palette, read_prototypes
-from hypercell._adata.guides import Guides
-from hypercell._adata.labels import Labels
-from hypercell._adata.models import Foreign
+from hypercell._adata.models import Branching, Foreign
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored
-from hypercell._adata.reader import Source, read
+from hypercell._adata.reader import read
 from hypercell._adata.records import (
     ADOPTED,
     ALIGNMENT,
@@ -29,25 +24,28 @@ from hypercell._adata.records import (
 )
 from hypercell._adata.slots import require_anndata, slot_of
 from hypercell._adata.staleness import staleness
-from hypercell._adata.table import Table
+from hypercell._adata.summary import read_summary, stand_in
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session
-from hypercell._core.novelty import NOVEL
 from hypercell.tl._replay import Replay
+from hypercell.tl._transfer import transfer
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 SPACES = [STEPS[ALIGNMENT], ADOPTED, STEPS[EMBEDDING]]  # cells are compared in the first there is
-CALIBRATION_CELLS, CALIBRATION_POOL = 3000, 30_000  # left out in turn, and voting on them
-PRIOR_CELLS = 5.0  # imaginary ones at each of 20 shares
+
+
+def _has_result(reference: AnnData, key: str, record: Record) -> bool:
+    """Tell whether a record's result is still there. A lineage needs only its model."""
+    return key in reference.obsm or key in reference.obs.columns or isinstance(record.model, Branching)
 
 
 def _results(reference: AnnData) -> dict[str, Record]:
     """List the reference's results. None may be stale, or have lost its record."""
     records = {key: record for key in reference.uns if (record := find_record(reference, key))}
     records = {key: record for key, record in records.items() if record.step != TIMED}
-    records = {key: record for key, record in records.items() if key in reference.obsm or key in reference.obs.columns}
+    records = {key: record for key, record in records.items() if _has_result(reference, key, record)}
     for key in STEPS.keys() & reference.obsm.keys() - records.keys():
         read(reference, slot_of(key))
     if not records:
@@ -68,41 +66,6 @@ def _common_space(records: dict[str, Record]) -> str:
     if spaces:
         return slot_of(min(spaces, key=lambda key: (SPACES.index(records[key].step), key not in STEPS, key)))
     return next(record.origin.slot for record in records.values() if record.origin)
-
-
-def _calibrated(shares: np.ndarray, theirs: Source, labels: Labels, known: np.ndarray) -> np.ndarray:
-    """Turn shares of the vote into chances, by how often such votes are right for reference cells that are left out."""
-    from sklearn.linear_model import LogisticRegression
-
-    def odds(shares: np.ndarray) -> np.ndarray:
-        return np.log((shares + 0.03) / (1.03 - shares))[:, None]
-
-    if len(known) < 3:
-        return shares
-    pool = theirs.table.sample(CALIBRATION_POOL, 0, known)
-    guides = Guides.of(
-        Table(theirs.table.take(pool[:CALIBRATION_CELLS])), theirs.table.take(pool), hyperbolic=theirs.hyperbolic
-    )
-    winners, trial = guides.without_first().vote(labels[pool])
-    # Imaginary cells that are right as often as their share says keep a clean reference from promising certainty.
-    usual = np.linspace(0.3, 0.98, 20)
-    right = np.r_[winners.codes == labels.codes[pool[:CALIBRATION_CELLS]], np.repeat([True, False], len(usual))]
-    weights = np.r_[np.ones(len(trial)), PRIOR_CELLS * usual, PRIOR_CELLS * (1 - usual)]
-    return LogisticRegression().fit(odds(np.r_[trial, usual, usual]), right, weights).predict_proba(odds(shares))[:, 1]
-
-
-def _transfer(replay: Replay, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
-    """Let the nearest labelled cells vote, for the cells that the reference covers."""
-    slot, novelty = replay.space, replay.novelty
-    theirs, known = replay.theirs(slot), np.flatnonzero(labels.codes >= 0)
-    if len(known) == len(labels.codes):
-        guides = replay.guides(slot)
-    else:
-        guides = Guides.of(replay.aligned(slot), theirs.table.take(known), hyperbolic=theirs.hyperbolic)
-    winners, shares = guides.vote(labels[known])
-    shares = _calibrated(shares, theirs, labels, known)
-    winners[novelty > NOVEL] = np.nan
-    return winners, shares * (1 - novelty)
 
 
 def _claim(query: AnnData, records: dict[str, Record], columns: list[str]) -> list[str]:
@@ -137,15 +100,16 @@ def project(
 
     `obs["novelty"]`, from 0 to 1, says how clearly a cell's population lies off the reference. Each label goes to
     `obs[label + "_predicted"]`, and is missing where the novelty is over 0.5. `obs[label + "_confidence"]` is the
-    chance that the neighbours' vote is right.
+    chance that it is right. Columns that nest, such as a family and its subtypes, are predicted as one hierarchy: a
+    cell whose subtype is new or unsure gets the family alone, and the levels never contradict each other.
 
     Parameters
     ----------
     query
-        The new cells, normalised and logged as the reference's were, and not scaled. Variables are matched by name.
-        The reference's scaling and PCA are applied from what it stores.
+        The new cells: counts, or logged values of any total and base, for all genes or a panel. Markers have to be raw
+        or transformed by `pp.arcsinh`, or else as the reference's were. Variables are matched by name.
     reference
-        Cells with results, perhaps reloaded from a file.
+        Cells with results, or what :func:`hypercell.get.reference` made of them.
     batch_key
         The query's batches. By default the reference's columns if the query has them, and otherwise one batch.
         A batch takes the stored map of a reference batch if it has its name and lies among its cells.
@@ -169,19 +133,21 @@ def project(
     require_anndata(reference)
     if query is reference:
         raise ValueError("The query is the reference itself, which has to stay as it is. Pass a copy.")
+    summary = read_summary(reference)
+    reference = reference if summary is None else stand_in(reference, summary)
     records, wanted = _results(reference), {name: read_classes(reference, name) for name in as_list(labels)}
     read_design(query, batch_key, None, fit_on)
     columns = [NOVELTY, *(f"{name}_{part}" for name in wanted for part in ("predicted", "confidence"))]
     earlier = _claim(query, records, columns)
 
-    replay = Replay(query, reference, _common_space(records), batch_key, fit_on, as_seed(rng))
+    replay = Replay(query, reference, _common_space(records), batch_key, fit_on, as_seed(rng), summary)
     for key, record in records.items():
         replay.extend(key, record)
-    obs: dict[str, Any] = {NOVELTY: replay.novelty}
-    for name, theirs in wanted.items():
-        obs[f"{name}_predicted"], obs[f"{name}_confidence"] = _transfer(replay, theirs)
+    obs: dict[str, Any] = {NOVELTY: replay.coverage.novelty}
+    for name, predicted, confidence in transfer(replay, wanted):
+        obs |= {f"{name}_predicted": predicted, f"{name}_confidence": confidence}
 
-    for model in replay.fitted[:1]:
+    for model, _ in replay.fitted[:1]:
         model.warn_of_doubts(stacklevel=3)
 
     obsm: dict[str, Any] = {}

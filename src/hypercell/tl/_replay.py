@@ -4,29 +4,38 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hypercell import geometry
-from hypercell._adata.columns import read_design, read_labels, read_mask
+from hypercell._adata.columns import read_design, read_fitted_batches, read_labels, read_mask
+from hypercell._adata.crossing import Crossing, cross
 from hypercell._adata.design import Design
 from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
-from hypercell._adata.models import Extension, Fields, Foreign, Spectral
+from hypercell._adata.models import Extension, Fields, Foreign, Spectral, Summary
 from hypercell._adata.options import as_list, as_stored, is_group
-from hypercell._adata.preparation import in_reference_space
 from hypercell._adata.reader import Source, read, read_result
 from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, Record, find_record, name_run
 from hypercell._adata.slots import slot_of
+from hypercell._adata.summary import cross_to_summary
 from hypercell._adata.table import Table, dense
 from hypercell._core.cloud import Cloud
-from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty
+from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty, foreignness
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 FLAT_RADIUS = 0.01  # at which Euclidean cells are aligned as hyperbolic ones, with no curvature to speak of
+
+
+class Coverage(NamedTuple):
+    """For each new cell: its novelty, the chance that its type is known, and whether even its family is not."""
+
+    novelty: np.ndarray
+    known: np.ndarray
+    distant: np.ndarray
 
 
 @dataclass(eq=False)
@@ -39,22 +48,47 @@ class Replay:
     batch_key: Any
     fit_on: Any
     seed: int
+    summary: Summary | None  # that the reference stands in for
+    crossings: dict[str, Crossing] = field(default_factory=dict)
     results: dict[str, Extension] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
-    fitted: list[Fields] = field(default_factory=list)  # every alignment of the query
+    fitted: list[tuple[Fields, Labels]] = field(default_factory=list)  # every alignment of the query
 
     def __post_init__(self) -> None:
         self.theirs, self.table = cache(self._theirs), cache(self._table)
         self.aligned, self.guides = cache(self._aligned), cache(self._guides)
 
     def _theirs(self, slot: str) -> Source:
-        return read(self.reference, slot)
+        """Give a matrix of the reference, after whatever the query's way to it loses."""
+        source = read(self.reference, slot)
+        if (record := source.record) is None:
+            return replace(source, table=self.crossing(slot).twin or source.table)
+        if not (record.model.row_wise and record.origin and self._has_twin(record.origin.slot)):
+            return source
+        before = self.theirs(record.origin.slot).table
+        if isinstance(model := record.model, Fields):
+            return replace(source, table=model.apply(before, read_fitted_batches(self.reference, record)))
+        assert isinstance(model, Spectral)
+        return replace(source, table=model.apply(before))
+
+    def _has_twin(self, slot: str) -> bool:
+        record = find_record(self.reference, slot.removeprefix("obsm/"))
+        if record is None:
+            return self.crossing(slot).twin is not None
+        return bool(record.model.row_wise and record.origin and self._has_twin(record.origin.slot))
+
+    def crossing(self, slot: str) -> Crossing:
+        """Bring the query into one of the user's matrices."""
+        if slot not in self.crossings:
+            found = cross_to_summary(self.query, self.reference, self.summary) if self.summary else None
+            self.crossings[slot] = found or cross(self.query, self.reference, slot)
+        return self.crossings[slot]
 
     def _table(self, slot: str) -> Table:
         """Give the query's counterpart of a matrix in the reference."""
         key = slot.removeprefix("obsm/")
         if key == slot or (record := find_record(self.reference, key)) is None:
-            return in_reference_space(self.query, self.reference, slot)
+            return self.crossing(slot).query
         points = self.extend(key, record).points
         assert points is not None
         return points
@@ -82,9 +116,8 @@ class Replay:
 
     def _align(self, cells: Table, anchor: Table) -> tuple[Fields, Table]:
         ours, theirs = self.designs({})
-        self.fitted.append(
-            model := Fields.none(cells.shape[1] - 1).admit(cells, anchor, anchor, ours, theirs, self.seed)
-        )
+        model = Fields.none(cells.shape[1] - 1).admit(cells, anchor, anchor, ours, theirs, self.seed)
+        self.fitted.append((model, ours.batches))
         return model, model.apply(cells, ours.batches)
 
     def _guides(self, slot: str) -> Guides:
@@ -92,11 +125,21 @@ class Replay:
         return Guides.of(self.aligned(slot), self.theirs(slot).table.load(), hyperbolic=self.theirs(slot).hyperbolic)
 
     @cached_property
-    def novelty(self) -> np.ndarray:
+    def coverage(self) -> Coverage:
         """How clearly each new cell's population lies off the reference."""
         cells, theirs = self.aligned(self.space), self.theirs(self.space)
         sample = Cloud(cells.take(cells.sample(SAMPLE_SIZE, self.seed)), theirs.hyperbolic)
-        return np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud()), 1).values)[:, 0]
+        foreign, covered = np.zeros(cells.shape[0]), 0.0
+        for model, batches in self.fitted[:1]:
+            assert model.losses is not None
+            foreign, covered = foreignness(model.losses[:, -1])[batches.codes], model.covered
+        own, distant = np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud(), covered), 2).values).T
+        # The novelty is about the larger of the two, and still ranks the cells of a batch.
+        return Coverage(
+            np.minimum((own**8 + foreign**8) ** (1 / 8), 1),
+            (1 - own) * (1 - foreign),
+            (distant > 0) | (foreign > NOVEL),
+        )
 
     def query_batches(self, params: dict[str, Any]) -> list[str] | None:
         """Name the query's batch columns: as asked, or else those of the reference's that it has."""
@@ -137,7 +180,7 @@ class Replay:
         params = record.params | {"projected": True, "reference_run": record.run}
         if isinstance(found.model, Fields):
             params |= {"batch_key": as_stored(self.query_batches(record.params))}
-            self.fitted.append(found.model)
+            self.fitted.append((found.model, self.designs(record.params)[0].batches))
         assert record.origin is not None
         source, origin = self.records.get(record.origin.slot.removeprefix("obsm/")), None
         if source:  # a record names its source only if the query gets that very matrix too
@@ -170,7 +213,7 @@ class _Step:
         return self.replay.aligned(self._source)
 
     def uncovered(self) -> np.ndarray:
-        return self.replay.novelty > NOVEL
+        return self.replay.coverage.novelty > NOVEL
 
     def guides(self) -> Guides:
         return self.replay.guides(self._source)

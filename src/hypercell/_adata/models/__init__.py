@@ -5,6 +5,7 @@ from hypercell._adata.models.fields import Fields
 from hypercell._adata.models.guided import Layout, Partition
 from hypercell._adata.models.lineage import Branching
 from hypercell._adata.models.spectral import Foreign, Spectral
+from hypercell._adata.models.summary import Summary, Way
 
 __all__ = [
     "Branching",
@@ -16,4 +17,6 @@ __all__ = [
     "Newcomers",
     "Partition",
     "Spectral",
+    "Summary",
+    "Way",
 ]

@@ -35,6 +35,8 @@ class Fields(Model):
     maps: align.Alignment
     batches: np.ndarray
     controls: np.ndarray | None = None
+    losses: np.ndarray | None = None  # of a fit that was just made: for each batch, by round
+    covered: float = 1.0  # of a reference that a query was just fitted to, the share that has counterparts in the query
 
     def parts(self) -> dict[str, Any]:
         return {name: getattr(self.maps, name) for name in STORED} | {
@@ -47,8 +49,8 @@ class Fields(Model):
         return cls(align.Alignment(**{name: parts[name] for name in STORED}), parts["batches"], parts.get("controls"))
 
     @classmethod
-    def fit(cls, table: Table, design: Design, reference: int | None, params: dict[str, Any]) -> tuple[Fields, Any]:
-        """Fit the method that `params` describe. Also give each batch's losses, if the method has any."""
+    def fit(cls, table: Table, design: Design, reference: int | None, params: dict[str, Any]) -> Fields:
+        """Fit the method that `params` describe."""
         published, losses = params["method"] == "published", None
         chosen = design.sample(table, PUBLISHED_CELLS if published else align.CELLS, params["rng"])
         samples, controlled = _read(table, chosen), not design.controls.all()
@@ -68,7 +70,7 @@ class Fields(Model):
                 seed=params["rng"],
             )
             maps, losses = fit.maps, fit.losses
-        return cls(maps, design.batches.names, row_hashes(np.vstack(samples)) if controlled else None), losses
+        return cls(maps, design.batches.names, row_hashes(np.vstack(samples)) if controlled else None, losses)
 
     @classmethod
     def none(cls, n_dims: int) -> Fields:
@@ -121,6 +123,7 @@ class Fields(Model):
                     places[b] = -1
 
         maps, fresh = self.maps, np.flatnonzero(places < 0)
+        losses, covered = np.zeros((len(names), 1)), 1.0
         if len(fresh):
             if lacking := [names[b] for b in fresh if not ours.controls[chosen[b]].all()]:
                 raise ValueError(
@@ -138,11 +141,15 @@ class Fields(Model):
                 np.pad(ours.levels[fresh], ((1, 0), (0, 0)), constant_values=-1),
                 reference=0,
                 rotate=False,
-                bending=align.Bending(replicates=not ours.controls.all()),
+                bending=align.Bending(replicates=not ours.controls.all(), query=True),
                 seed=seed,
-            ).maps
-            maps, places[fresh] = align.Alignment.join([maps, fitted]), len(self.batches) + 1 + np.arange(len(fresh))
-        return Fields(maps[places], names)
+            )
+            losses[fresh], covered = fitted.losses[1:, -1:], fitted.maps.matched[0]
+            maps, places[fresh] = (
+                align.Alignment.join([maps, fitted.maps]),
+                len(self.batches) + 1 + np.arange(len(fresh)),
+            )
+        return Fields(maps[places], names, None, losses, covered)
 
 
 def _stays(cells: np.ndarray, others: np.ndarray, seed: int) -> bool:

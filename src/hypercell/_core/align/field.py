@@ -21,10 +21,11 @@ RIDGE = 0.0015  # keeps the field small where no cluster asks for it
 
 
 class Bending(NamedTuple):
-    """How freely a batch bends, and whether its cells are controls."""
+    """How freely a batch bends, and what its cells are."""
 
     stiffness: float = 1.0
-    replicates: bool = False
+    replicates: bool = False  # controls
+    query: bool = False  # one of few types neither bends nor goes far, which would hide that they are new
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def _targets(cells: Cells, moved: np.ndarray, target: Target, variance: float) -
     found, others = target.compare(cells), target.census.counts
     own = found.own
     needed = found.gaps + own.membership @ moved / own.counts[:, None]
-    outlying = np.vecdot(needed, needed) / target.unit / (OUTLYING * (variance + found.chance))
+    squares = (np.vecdot(needed, needed) + found.stretches**2 * own.variances) / target.unit
+    outlying = squares / (OUTLYING * (variance + found.chance))
     excess = own.counts / own.counts.sum() / (ROOM * others / others.sum())
     trust = others / (others + PRIOR_CELLS) / (1 + outlying**2) / (1 + excess**2)
     columns = np.c_[np.ones(len(trust)), found.stretches, found.gaps - found.stretches[:, None] * own.means]

@@ -49,6 +49,7 @@ class Comparison:
     stretches: np.ndarray  # the logarithm of the others' widths over the batch's
     chance: np.ndarray  # the squared gap that sampling gives
     misfits: np.ndarray
+    coverage: float  # the share of the others that the batch has cells for
 
     @property
     def loss(self) -> float:
@@ -103,10 +104,6 @@ class Target:
         scatter = np.maximum(membership @ np.vecdot(x, x) / counts - np.vecdot(means, means), 0)
         return Census(membership, counts, sizes - 1, means, scatter + self.unit / sizes)
 
-    def coverage(self, cells: Cells) -> float:
-        """Give the share of the others that these cells have their like for."""
-        return float(np.minimum(self.usual, ROOM * self._count(cells).counts / len(cells)).sum())
-
     def compare(self, cells: Cells) -> Comparison:
         """Measure the misfits of a batch's cells, whose strata the others all have."""
         own, theirs = self._count(cells), self.census
@@ -121,4 +118,5 @@ class Target:
         weights = own.membership @ cells.weights
         crowded = np.maximum(1 - ROOM * self.room / weights, 0)  # this share pays the full price
         misfits = (FLOOR + np.minimum(squares / self.unit, UNMATCHED)) ** (1 - crowded) * (FLOOR + UNMATCHED) ** crowded
-        return Comparison(own, weights / weights.sum(), gaps, stretches, chance / self.unit, misfits - FLOOR)
+        coverage = np.minimum(self.usual, ROOM * own.counts / len(cells)).sum()
+        return Comparison(own, weights / weights.sum(), gaps, stretches, chance / self.unit, misfits - FLOOR, coverage)

@@ -11,12 +11,13 @@ import numpy as np
 from hypercell._backend import progress, run_all
 from hypercell._core.align.batch import CELLS, POPULATIONS, Batch, Cells
 from hypercell._core.align.field import Bending, Field, bend
-from hypercell._core.align.loss import FLOOR, UNMATCHED, Target, price
+from hypercell._core.align.loss import FLOOR, UNMATCHED, Comparison, Target, price
 from hypercell._core.align.shift import Shift, settle, starts
 from hypercell._core.clusters import POPULATION_CELLS
 
 ROUNDS = "stay", "shift", "bend"
 SHIFT_CELLS = 1000  # of a batch: they give its shift to a thirtieth of a population's width
+WITNESSES = 4  # populations: with fewer, that cover only a part of the others, a batch is a sorted one
 CONVINCING = 0.5  # the lead in loss, over unrelated cells, that shows a batch to have the others' populations
 
 
@@ -34,7 +35,7 @@ class Move(NamedTuple):
 
 class _Candidate(NamedTuple):
     loss: float
-    misfit: float  # the loss's first term
+    left: Comparison  # after the move
     length: float  # squared, of the move
     move: Move
 
@@ -56,30 +57,38 @@ def place(batch: Batch, others: Cells, beside: Move, bending: Bending | None, se
     def moved(move: Move) -> Cells:
         return sample.at(move(sample.points))
 
-    def judged(move: Move, misfit: float, length: float) -> _Candidate:
-        return _Candidate(misfit + price(batch.n_populations, length, staying.variance), misfit, length, move)
+    def judged(move: Move, left: Comparison, length: float) -> _Candidate:
+        return _Candidate(left.loss + price(batch.n_populations, length, staying.variance), left, length, move)
 
     def shifted(option: tuple[Move, Shift]) -> _Candidate:
         base, start = option
         shift, left = settle(cells := moved(base), target, start)
-        return judged(Move(base.shift.then(shift), base.field), left.loss, shift.length(cells, target))
+        return judged(Move(base.shift.then(shift), base.field), left, shift.length(cells, target))
 
     staying, rigid = target.compare(moved(beside)), Move(beside.shift)
     options = [(beside, Shift())] * (beside.field is not None) + [
         (rigid, s) for s in starts(moved(rigid), target.others)
     ]
-    candidates = [_Candidate(staying.loss, staying.loss, 0.0, beside), *run_all(shifted, options, points)]
+    candidates = [_Candidate(staying.loss, staying, 0.0, beside), *run_all(shifted, options, points)]
+    candidates = [c for c in candidates if c.left.coverage > staying.coverage / 2]  # or types are piled on one another
     best = final = min(candidates, key=lambda candidate: candidate.loss)
-    # A batch that overlapped nothing fits in part wherever it is brought, so it has to beat its own mirror image.
-    is_guess = best.length > UNMATCHED and _mirror_misfit(moved(best.move), target) - best.misfit < CONVINCING
-    if is_guess and target.coverage(moved(best.move)) < 1 / 2:  # one type may as well be another
+    # Any shift matches some population. One that is long, or matches little else, has to beat the batch's mirror image.
+    is_far, unmatched = best.length > UNMATCHED, np.log1p(UNMATCHED / FLOOR)
+    is_tested = best is not candidates[0] and (is_far or best.left.loss > unmatched / 2)
+    is_guess = is_tested and _mirror_misfit(moved(best.move), target) - best.left.loss < CONVINCING
+    is_query = bending is not None and bending.query
+    is_sorted = batch.n_populations < min(WITNESSES, target.room.sum()) and best.left.coverage < 3 / 4
+    is_held = is_far and is_sorted and (is_guess or is_query)  # it may as well be other types, so it stays
+    if is_held or (is_guess and not is_far):
         best = final = candidates[0]
-    elif bending is not None:
+    if bending is not None and not is_held and not (is_query and is_sorted):
         field, length = bend(batch, best.move.shift(points), best.move(points), target, bending, rng)
         bent = Move(best.move.shift, field)
-        final = min(best, judged(bent, target.compare(moved(bent)).loss, best.length + length), key=lambda c: c.loss)
-    is_alone = len(shared) >= POPULATION_CELLS and np.log1p(UNMATCHED / FLOOR) - final.misfit < CONVINCING
-    return final.move._replace(losses=(staying.loss, best.loss, final.loss), doubtful=bool(is_guess or is_alone))
+        final = min(best, judged(bent, target.compare(moved(bent)), best.length + length), key=lambda c: c.loss)
+    is_alone = len(shared) >= POPULATION_CELLS and unmatched - final.left.loss < CONVINCING
+    return final.move._replace(
+        losses=(staying.loss, best.loss, final.loss), doubtful=bool(is_held or (is_guess and is_far) or is_alone)
+    )
 
 
 def _order(batches: Sequence[Batch], reference: int | None) -> Iterator[tuple[int, int | None]]:

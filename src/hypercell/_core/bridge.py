@@ -1,0 +1,107 @@
+"""The way from a cell's variables to a reference's embedding, learned from the reference's own cells.
+
+Expression enters as each detected gene's rank within its cell, which is the same for counts and for any total and
+logarithm. Ranks f are modelled as W·u plus independent noise of variance D, where u is the whitened embedding. A cell
+goes to the mean of u given the sums WᵀD⁻¹f, which is known in closed form for any subset of the genes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+TIE = 1e-4  # values this close, relatively, are one: undoing a scaling leaves rounding
+DETECTED = 1.2  # the score of being detected at all; with it, scores are spaced much as logged counts are
+LEAST_LENGTH = 3.0  # of a row of scores, so that two or three detected genes are not blown up
+LEAST_SPREAD, NOISE = 0.6, 0.3  # added to a gene's deviation and its unexplained share, or rare genes would rule
+
+
+def rank_scores(x: Any) -> sparse.csr_array:
+    """Score each positive value by its rank among those of its row. Ties share their mean rank."""
+    x = sparse.csr_array(x, dtype=np.float32, copy=True)
+    x.sum_duplicates()
+    x.data[x.data < 0] = 0
+    x.eliminate_zeros()
+    counts = np.diff(x.indptr)
+    row = np.repeat(np.arange(len(counts)), counts)
+    order = np.argsort(row << 32 | x.data.view(np.int32))  # the bits of positive floats sort as they do
+    values = x.data[order]
+    firsts = np.flatnonzero((np.diff(row, prepend=-1) > 0) | (np.diff(values, prepend=0) > TIE * values))
+    tied = np.diff(firsts, append=len(values))
+    ranks = np.repeat(firsts + (tied + 1) / 2, tied) - x.indptr[row]
+    x.data[order] = DETECTED - np.log1p(-ranks / (counts[row] + 1))
+    lengths = np.sqrt(np.bincount(row, x.data**2, len(counts)) + LEAST_LENGTH**2)
+    x.data *= (np.sqrt(x.shape[1]) / lengths).astype(np.float32)[
+        row
+    ]  # so that a shallow cell lies where a deep one does
+    return x
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """Variables ↦ center + (features − means) · matrix. Arrays have a row for each variable, where they can."""
+
+    ranked: bool  # otherwise the features are the values themselves
+    center: np.ndarray
+    means: np.ndarray
+    weights: np.ndarray  # about D⁻¹W; for values, the matrix itself
+    loadings: np.ndarray  # W; for values, their covariances with u
+    noise: np.ndarray  # D
+    unwhitening: np.ndarray  # from u to the embedding
+    detected: np.ndarray  # the share of cells in which a variable is positive
+
+    @classmethod
+    def fit(cls, x: Any, y: np.ndarray, *, ranked: bool) -> Bridge:
+        """Learn from some cells' variables and their places in the embedding."""
+        center, n = y.mean(0), len(y)
+        u, lengths, axes = np.linalg.svd(y - center, full_matrices=False)
+        u, unwhitening = u * np.sqrt(n) * (lengths > 1e-9 * lengths[0]), lengths[:, None] * axes / np.sqrt(n)
+        features = rank_scores(x).astype(float) if ranked else x
+        means, loadings = features.mean(0), features.T @ u / n
+        variances = np.maximum((features * features).mean(0) - means**2, 0)
+        noise = np.maximum(variances - np.vecdot(loadings, loadings), 0)
+        if ranked:
+            weights = loadings / (noise + NOISE * (variances**0.5 + LEAST_SPREAD) ** 2)[:, None]
+        else:
+            weights = np.eye(len(means)) if y is x else np.linalg.lstsq(x - means, y - center, rcond=1e-6)[0]
+        return cls(ranked, center, means, weights, loadings, noise, unwhitening, (features > 0).mean(0))
+
+    def __getitem__(self, variables: np.ndarray) -> Bridge:
+        parts = {name: getattr(self, name)[variables] for name in ("means", "weights", "loadings", "noise", "detected")}
+        return replace(self, **parts)
+
+    @property
+    def _signal(self) -> np.ndarray:
+        """From u to the weighted sums of features."""
+        return self.loadings.T @ self.weights
+
+    @property
+    def _scatter(self) -> np.ndarray:
+        """The covariance of those sums' noise."""
+        return self.weights.T @ (self.noise[:, None] * self.weights)
+
+    @property
+    def _readout(self) -> np.ndarray:
+        """From the sums to the embedding."""
+        return np.linalg.pinv(self._signal @ self._signal + self._scatter, 1e-12) @ self._signal @ self.unwhitening
+
+    def apply(self, x: Any) -> np.ndarray:
+        """Place rows of variables in the embedding."""
+        if self.ranked:
+            return (rank_scores(x) @ self.weights - self.means @ self.weights) @ self._readout + self.center
+        return (x - self.means) @ self.weights + self.center
+
+    def blur(self, places: np.ndarray, variables: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw where cells that all variables put at these `places` would lie by some `variables` alone."""
+        part, centered = self[variables], places - self.center
+        if not self.ranked:
+            return centered @ np.linalg.pinv(self.unwhitening) @ part._signal + self.center
+        whole, some = (b._signal @ b._signal + b._scatter for b in (self, part))
+        joint = self._signal @ part._signal + part._scatter  # the covariance of both sets of sums
+        kept = np.linalg.pinv(whole, 1e-12) @ joint
+        sums = centered @ np.linalg.pinv(self._readout) @ kept
+        sums += rng.multivariate_normal(np.zeros(len(some)), some - joint.T @ kept, len(places), "ignore")
+        return sums @ part._readout + self.center
