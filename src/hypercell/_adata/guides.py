@@ -33,6 +33,13 @@ def _vote(codes: Array, found: Array) -> Array:
     return like(np.stack(vote(_unpacked(found), to_host(codes)), axis=1), found)
 
 
+def _vote_within(codes: Array, found: Array) -> Array:
+    near, (groups, parts) = _unpacked(found), to_host(codes).T
+    winners, indices = vote(near, groups)[0], to_host(near.indices)
+    nearest = np.take_along_axis(indices, (groups[indices] == winners[:, None]).argmax(1)[:, None], axis=1)
+    return like(parts[nearest].astype(float), found)
+
+
 @dataclass(frozen=True)
 class Guides:
     """The guides' indices and distances side by side, in a table that is lazy if the new cells are."""
@@ -54,6 +61,10 @@ class Guides:
         """Leave out the nearest guide, which for a reference cell is itself."""
         k = self.table.shape[1] // 2
         return Guides(Table(np.delete(self.table.values, [0, k], axis=1)))
+
+    def vote_within(self, groups: np.ndarray, parts: np.ndarray) -> np.ndarray:
+        """Let the guides vote on a group, and give each new cell the part of its nearest guide in that."""
+        return np.asarray(self.table.apply(_vote_within, np.c_[groups, parts], 1).values)[:, 0].astype(int)
 
     def vote(self, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
         """Give each new cell its guides' label, and that label's share of the vote."""

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 EMBEDDING, ALIGNMENT, MAP, PROTOTYPES = "X_lorentz", "X_lorentz_hpa", "X_poincare", "prototype"  # the default keys
-LINEAGE = "lineage"
+LINEAGE, POPULATIONS, ABUNDANCE = "lineage", "population", "abundance"
 STEPS = {
     EMBEDDING: "tl.hyperbolic_embed",
     ALIGNMENT: "tl.hpa_align",
     MAP: "tl.poincare_map",
     PROTOTYPES: "tl.distr_reduction",
     LINEAGE: "tl.lineage",
+    POPULATIONS: "tl.hierarchy",
+    ABUNDANCE: "tl.abundance",
 }
 PROJECTION, NOVELTY = "projection", "novelty"  # the record of `tl.project`, and its column
 REFERENCE = "reference"  # the record of `get.reference`

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hypercell import geometry
-from hypercell._adata.records import ALIGNMENT, Origin, Record, find_record
+from hypercell._adata.records import ABUNDANCE, ALIGNMENT, STEPS, Origin, Record, find_record
 from hypercell._adata.slots import lookup, read_table, slot_of, spelled
 from hypercell._adata.table import Table, row_hashes
 
@@ -57,7 +57,11 @@ def _changed(adata: AnnData, key: str) -> str | None:
 
 def _overtaken(adata: AnnData, key: str) -> str | None:
     """Say so if a result's source is stale itself, or has been aligned since."""
-    if (record := find_record(adata, key)) is None or record.origin is None:
+    record = find_record(adata, key)
+    if record and record.step == STEPS[ABUNDANCE] and (tree := find_record(adata, record.params["key"])):
+        rebuilt = f"{key!r} is stale: {record.params['key']!r} was made anew since. Run {record.step} again"
+        return rebuilt if tree.run != record.params["tree_run"] else staleness(adata, record.params["key"])
+    if record is None or record.origin is None:
         return None
     if record.origin.unaligned and ALIGNMENT in adata.obsm:
         return f"{key!r} is stale: it was made before the alignment. Run {record.step} again"

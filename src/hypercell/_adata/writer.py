@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hypercell._adata.columns import read_column
+from hypercell._adata.models import LEAVES
 from hypercell._adata.options import as_list
 from hypercell._adata.records import (
+    ABUNDANCE,
     ADOPTED,
     ALIGNMENT,
     EMBEDDING,
     LINEAGE,
     MAP,
+    POPULATIONS,
     PROTOTYPES,
     PSEUDOTIME,
     STEPS,
@@ -44,6 +47,10 @@ def _outputs(step: str, key: str) -> tuple[list[str], list[str]]:
         return [key], [f"{key}_plan"]
     if step == STEPS[LINEAGE]:
         return [key, f"{key}_time"], [f"{key}_fates"]
+    if step == STEPS[POPULATIONS]:
+        return [key, key + LEAVES], []
+    if step == STEPS[ABUNDANCE]:
+        return [f"{key}_change", f"{key}_fdr"], []
     if step == TIMED:
         return [key], []
     return [], [key] * (step != "tl.project")
@@ -55,11 +62,15 @@ def _has_our_form(adata: AnnData, step: str, key: str) -> bool:
         return key in adata.obsm and on_hyperboloid(Table.of(adata.obsm[key]).glimpse(20))
     if step == STEPS[MAP]:
         return key in adata.obsm and bool((np.linalg.norm(Table.of(adata.obsm[key]).glimpse(), axis=1) < 1).all())
-    if key not in adata.obs.columns:
+    if step in (STEPS[POPULATIONS], STEPS[ABUNDANCE]) and not set(_outputs(step, key)[0]) <= set(adata.obs.columns):
         return False
-    column = read_column(adata, key).dropna()
+    if key not in adata.obs.columns:
+        return step == STEPS[ABUNDANCE]
+    column = read_column(adata, key).dropna().drop_duplicates()
     if step == TIMED:
         return column.dtype.kind == "f" and bool(column.between(0, 1 + 1e-6).all())
+    if step == STEPS[POPULATIONS]:
+        return all(str(name) == "root" or not str(name).strip("ab") for name in column.unique())
     if step == STEPS[LINEAGE]:
         return f"{key}_time" in adata.obs.columns and f"{key}_fates" in adata.obsm
     return all(isinstance(name, str) and name.isdigit() for name in column.unique())
@@ -87,8 +98,8 @@ def claim(adata: AnnData, key: str, step: str, *, source: str = "") -> None:
     entry = adata.uns.get(key)
     earlier = str(np.asarray(entry["step"])) if is_record(entry) else DEFAULTS[key] if key in _orphans(adata) else None
     columns, arrays = _outputs(earlier, key) if earlier else ([], [])
-    if earlier in (STEPS[PROTOTYPES], TIMED) and not _has_our_form(adata, earlier, key):
-        columns = []  # the user has put a column of their own in the place of ours
+    if earlier in (STEPS[PROTOTYPES], STEPS[POPULATIONS], TIMED) and not _has_our_form(adata, earlier, key):
+        columns = columns[1:]  # the user has put a column of their own in the place of ours
     new_columns, new_arrays = _outputs(step, key)
     taken = [f"uns[{key!r}]"] * (key in adata.uns and not is_record(entry))
     taken += [f"obs[{name!r}]" for name in new_columns if name in adata.obs.columns and name not in columns]

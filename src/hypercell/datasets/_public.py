@@ -210,3 +210,53 @@ def snareseq() -> AnnData:
     obs = pd.DataFrame({"cell_type": pd.Categorical(cells["CellType"])}, cells["Barcode"].tolist())
     rna, atac = (np.load(_fetch(f"SNAREseq_{modality}_feat.npy")) for modality in ("rna", "atac"))
     return AnnData(rna, obs, obsm={"X_atac": atac})
+
+
+def west_nile() -> AnnData:
+    """Load immune cells of twelve mouse brains by flow cytometry: six infected with West Nile virus, and six mock.
+
+    The example data of Spectre (Ashhurst et al. 2022, Cytometry A 101:237), under the MIT licence. Needs the `rdata`
+    extra.
+
+    Returns
+    -------
+    Nine arcsinh-transformed markers, with `sample`, `condition`, `batch` and the study's `cell_type` in `.obs`.
+
+    Examples
+    --------
+    >>> hc.datasets.west_nile().shape
+    (20000, 9)
+    """
+    table = _read_r("demo.data.RData")["demo.data"].rename(columns=str)
+    markers, cells = table.filter(like="_asinh"), np.arange(len(table)).astype(str)
+    columns = {"sample": "Sample", "condition": "Group", "batch": "Batch", "cell_type": "Population"}
+    obs = {ours: pd.Categorical(list(map(str, table[theirs]))) for ours, theirs in columns.items()}
+    var = pd.DataFrame(index=[name.removesuffix("_asinh") for name in markers.columns])
+    return AnnData(markers.to_numpy(np.float32), pd.DataFrame(obs, cells), var)
+
+
+def teaseq() -> dict[str, AnnData]:
+    """Load blood cells whose RNA and surface proteins were measured together.
+
+    TEA-seq (Swanson et al. 2021, eLife 10:e63632), as distributed with Matilda under the Apache 2.0 licence.
+
+    Returns
+    -------
+    `"rna"` and `"protein"`: counts of the same cells in the same order, each with `obs["cell_type"]`.
+
+    Examples
+    --------
+    >>> hc.datasets.teaseq()["protein"].n_vars
+    46
+    """
+    import h5py
+
+    types = pd.Categorical(pd.read_csv(_fetch("train_cty.csv"))["x"].tolist())
+
+    def read(name: str) -> AnnData:
+        with h5py.File(_fetch(name)) as file:
+            cells, features = (file["matrix"][axis].asstr()[:].tolist() for axis in ("barcodes", "features"))
+            x = sparse.csr_matrix(file["matrix"]["data"][:].T, dtype=np.float32)
+        return AnnData(x, pd.DataFrame({"cell_type": types}, cells), pd.DataFrame(index=features))
+
+    return {"rna": read("train_rna.h5"), "protein": read("train_adt.h5")}

@@ -2,7 +2,8 @@
 
 from hypercell.get._corrected import corrected
 from hypercell.get._metacells import metacells
+from hypercell.get._populations import abundance, populations
 from hypercell.get._reference import reference
 from hypercell.get._trends import trends
 
-__all__ = ["corrected", "metacells", "reference", "trends"]
+__all__ = ["abundance", "corrected", "metacells", "populations", "reference", "trends"]

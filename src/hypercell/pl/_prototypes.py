@@ -10,7 +10,7 @@ from hypercell._adata.columns import Prototypes, read_prototypes
 from hypercell._adata.labels import Labels
 from hypercell._adata.options import as_list
 from hypercell.pl._disk import caption, draw_disk
-from hypercell.pl._scatter import PER_CELL, Drawn, finish, is_labels, read_colors, scatter, style_cells
+from hypercell.pl._scatter import PER_CELL, Drawn, finish, read_colors, scatter, style_cells, summarised
 from hypercell.pl._spread import spread_labels, spread_markers
 
 if TYPE_CHECKING:
@@ -119,13 +119,7 @@ def prototypes(
     ]:
         raise ValueError(f"`{own[0]}` for each cell does not apply to prototypes.")
     group, m, is_image = found.cells.codes, len(found.cells), "grid" in found.record.params
-    frame = pd.DataFrame({} if color else {SIZE: found.sizes}, pd.RangeIndex(m))
-    for name, column in cells.items():
-        if is_labels(column):
-            labels = Labels.of(column)
-            frame[name] = labels.named(labels.majority(group, m)[0])
-        else:
-            frame[name] = column.groupby(group).mean()
+    frame = summarised(cells, group, m) if color else pd.DataFrame({SIZE: found.sizes})
     points = np.pad(found.drawn, ((0, 0), (0, 1)))[:, :2]
     areas = found.sizes / adata.n_obs * min(MEAN_AREA * m, TOTAL_AREA) * size
 

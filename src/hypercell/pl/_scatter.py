@@ -50,6 +50,17 @@ def is_labels(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.CategoricalDtype)
 
 
+def summarised(cells: pd.DataFrame, group: np.ndarray, n_groups: int) -> pd.DataFrame:
+    """Give each group of cells its majority label, or its mean value."""
+    frame = pd.DataFrame(index=pd.RangeIndex(n_groups))
+    for name, column in cells.items():
+        if is_labels(column):
+            frame[name] = (labels := Labels.of(column)).named(labels.majority(group, n_groups)[0])
+        else:
+            frame[name] = column.groupby(group).mean()
+    return frame
+
+
 def visible(points: np.ndarray, frame: pd.DataFrame, groups: Any) -> np.ndarray:
     """Put cells in a random order, so that no batch hides another, and drop those that no panel would show."""
     order = np.random.default_rng(0).permutation(len(points))

@@ -1,6 +1,8 @@
 """Tools. Each works in place, and leaves `adata` unchanged if it fails."""
 
+from hypercell.tl._abundance import abundance
 from hypercell.tl._distr_reduction import distr_reduction
+from hypercell.tl._hierarchy import hierarchy
 from hypercell.tl._hpa_align import hpa_align
 from hypercell.tl._hyperbolic_embed import hyperbolic_embed
 from hypercell.tl._lineage import lineage
@@ -9,7 +11,9 @@ from hypercell.tl._project import project
 from hypercell.tl._roots import pseudotime, recenter
 
 __all__ = [
+    "abundance",
     "distr_reduction",
+    "hierarchy",
     "hpa_align",
     "hyperbolic_embed",
     "lineage",

@@ -9,6 +9,7 @@ from hypercell._adata.models import Branching, Foreign
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored
 from hypercell._adata.reader import read
 from hypercell._adata.records import (
+    ABUNDANCE,
     ADOPTED,
     ALIGNMENT,
     EMBEDDING,
@@ -44,7 +45,7 @@ def _has_result(reference: AnnData, key: str, record: Record) -> bool:
 def _results(reference: AnnData) -> dict[str, Record]:
     """List the reference's results. None may be stale, or have lost its record."""
     records = {key: record for key in reference.uns if (record := find_record(reference, key))}
-    records = {key: record for key, record in records.items() if record.step != TIMED}
+    records = {key: record for key, record in records.items() if record.step not in (TIMED, STEPS[ABUNDANCE])}
     records = {key: record for key, record in records.items() if _has_result(reference, key, record)}
     for key in STEPS.keys() & reference.obsm.keys() - records.keys():
         read(reference, slot_of(key))
@@ -95,8 +96,9 @@ def project(
 ) -> None:
     """Place new cells in every result that a reference holds. The reference does not change.
 
-    Writes to the query, under the reference's keys: the embedding, the alignment, the map, the prototypes and the
-    lineage. The query is aligned to the reference even if that has no alignment. A Dask query gives lazy coordinates.
+    Writes to the query, under the reference's keys: the embedding, the alignment, the map, the prototypes, the
+    populations and the lineage. The query is aligned to the reference even if that has no alignment.
+    A Dask query gives lazy coordinates.
 
     `obs["novelty"]`, from 0 to 1, says how clearly a cell's population lies off the reference. Each label goes to
     `obs[label + "_predicted"]`, and is missing where the novelty is over 0.5. `obs[label + "_confidence"]` is the

@@ -224,8 +224,8 @@ class _Step:
     def points(self) -> Table:
         return self.replay.theirs(slot_of(self.key)).table
 
-    def labels(self) -> Labels:
-        return read_labels(self.replay.reference, self.key)
+    def labels(self, suffix: str = "") -> Labels:
+        return read_labels(self.replay.reference, self.key + suffix)
 
     def brought(self) -> Table:
         return read_result(self.replay.query, self.key, self.key).table

@@ -46,8 +46,8 @@ class Newcomers(Protocol):
     def points(self) -> Table:
         """Give the reference's result, in Lorentz coordinates."""
 
-    def labels(self) -> Labels:
-        """Give the reference's result, if it is a column."""
+    def labels(self, suffix: str = "") -> Labels:
+        """Give a column of the reference's result."""
 
     def brought(self) -> Table:
         """Give the result that the new cells came with."""

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hypercell._adata.models import Hierarchy
+from hypercell._adata.options import Seed, as_seed
+from hypercell._adata.reader import read_cells
+from hypercell._adata.records import POPULATIONS, STEPS
+from hypercell._adata.writer import claim, write
+from hypercell._backend import session
+from hypercell._core.hierarchy import fit_hierarchy, sample_size
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@session()
+def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = POPULATIONS, rng: Seed = 0) -> None:
+    """Cluster cells into one tree of populations, which holds families, types and states at once.
+
+    Writes the default cut to `obs["population"]`, each cell's leaf to `obs["population_prototype"]`, and the tree to
+    `uns["population"]`. A name is the way down from the root: `"ab"` is the smaller part of `"a"`.
+    :func:`hypercell.get.populations` gives other cuts, and :func:`abundance` tests all of them.
+
+    Parameters
+    ----------
+    adata
+        The cells, aligned if they have batches.
+    use_rep
+        As in :func:`poincare_map`.
+    key_added
+        Where to write, in place of `"population"`.
+    rng
+        A seed or generator. Up to 10,000 cells, it makes no difference.
+
+    Examples
+    --------
+    >>> hc.tl.hierarchy(adata)
+    >>> list(hc.get.populations(adata, 2).cat.categories)
+    ['a', 'b']
+    """
+    source, seed = read_cells(adata, use_rep), as_seed(rng)
+    claim(adata, key_added, STEPS[POPULATIONS])
+    if adata.n_obs < 4:
+        raise ValueError(f"A tree of populations needs 4 cells or more, not {adata.n_obs}.")
+    rows = source.table.sample(sample_size(adata.n_obs), seed)
+    tree, n_default, leaves = fit_hierarchy(source.cloud(), rows[source.table.key[rows].argsort(kind="stable")])
+    model = Hierarchy(tree, n_default)
+    write(
+        adata,
+        obs={key_added + suffix: column for suffix, column in model.columns(leaves).obs.items()},
+        uns={key_added: source.recorded(STEPS[POPULATIONS], {"rng": seed}, model)},
+    )
