@@ -23,6 +23,7 @@ LAST_CALL = 0.2  # the search ends at this adjusted p-value
 EMPHASIS = (
     0.75  # the power of its size by which a node shares in the error rate, or the many small ones would use it up
 )
+FILLED = 2 / 3  # of a node, by calls in one direction: then the change is the node's own
 MOST_WORTH = 30  # degrees of freedom that other nodes lend to a variance
 
 
@@ -108,6 +109,24 @@ def _effects(counts: np.ndarray, others: np.ndarray, model: LinearModel) -> tupl
     return parts[:, 0] / model.length, errors / model.length * stats.t.ppf(0.975, model.freedom)
 
 
+def _joined(
+    tree: Dendrogram, calls: list[int], signs: np.ndarray, sizes: np.ndarray, adjusted: np.ndarray
+) -> list[int]:
+    """Replace calls by a node above them that they mostly fill, all in one direction, and that is as clear itself."""
+    filled, worst = np.zeros((len(sizes), 2)), np.zeros(len(sizes))
+    filled[calls, signs.astype(int)], worst[calls] = sizes[calls], adjusted[calls]
+    for node, pair in enumerate(tree.children, tree.n_leaves):
+        filled[node], worst[node] = filled[node] + filled[pair].sum(0), max(worst[node], worst[pair].max())
+    is_whole = (filled.min(1) == 0) & (filled.max(1) > FILLED * sizes) & (adjusted <= np.maximum(worst, 1 / ROTATIONS))
+    joined = []
+    for call in calls:
+        node = highest = call
+        while (node := tree.parents[node]) >= 0:
+            highest = node if is_whole[node] and filled[node].max() > sizes[call] else highest
+        joined.append(highest)
+    return list(dict.fromkeys(joined))
+
+
 def find_changes(tree: Dendrogram, leaves: np.ndarray, model: LinearModel, rng: np.random.Generator) -> Changes:
     """Test the nodes, given each prototype's cells in each sample.
 
@@ -126,6 +145,9 @@ def find_changes(tree: Dendrogram, leaves: np.ndarray, model: LinearModel, rng: 
         calls.append(best)
         left = tree.totals(leaves * (tree.nearest_above(np.array(calls))[: tree.n_leaves, None] < 0))
 
+    signs = _effects(counts[calls], left[-1] + 0 * counts[calls], model)[0] > 0
+    calls = _joined(tree, calls, signs, sizes, found[:, 1])
+    nodes = nodes[tree.nearest_above(np.array(calls, int))[nodes] < 0]
     rest = [node for node in np.argsort(-found[:, 2]) if np.isfinite(found[node, 2]) and node not in calls]
     tested, explaining = np.array([*calls, *rest], int), np.full(tree.n_leaves, -1)
     for place in np.flatnonzero(np.isin(tested, [*calls, *nodes]))[::-1]:

@@ -20,7 +20,7 @@ from hypercell._core.reduce.partition import LINKS, partition_cells
 
 PROTOTYPE_CELLS, LEAST_PROTOTYPES = 20, 30  # with fewer cells, merges follow noise
 FAINT = 0.1  # links between all prototypes, by their distance: or a few stray cells would decide on the families
-RESOLUTION = 0.65  # of modularity, for the default cut; 0.5 to 0.8 find the studies' types equally well
+RESOLUTION = 0.8  # of modularity, for the default cut; 0.5 to 0.8 find the studies' types about equally well
 
 
 def sample_size(n_cells: int) -> int:

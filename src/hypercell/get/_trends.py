@@ -12,31 +12,70 @@ from scipy import sparse
 from hypercell._adata.columns import read_lineage
 from hypercell._adata.genes import find_genes, read_expression
 from hypercell._adata.options import as_list, one_of
-from hypercell._backend import pooling
+from hypercell._adata.records import LINEAGE
+from hypercell._adata.slots import read_table, slot_of
+from hypercell._adata.table import Table
+from hypercell._adata.values import are_counts
 from hypercell._core.lineage.trends import N_BINS, smooth
 
 BAND = 1.96  # standard errors, for 95%
-LAST = 0.995  # a fate's trend ends at this quantile of its cells' times, past which too few are left
+LAST = 0.99  # a fate's trend ends at this quantile of its own cells' times, past which too few are left
+COMMITMENT = 2  # the power of its fate by which a cell counts; at 1, the many cells of other fates drown a rare one
+LEAST_CELLS = 20
 
 
-def _moments(rows: Any, group: np.ndarray, n_groups: int, genes: np.ndarray | None) -> np.ndarray:
-    rows = rows if genes is None else rows[:, genes]
+def _sums(
+    rows: Any, cells: np.ndarray, weights: sparse.csc_array, genes: np.ndarray | None, depth: float | None
+) -> Any:
+    """Add up values and their squares under some weights. Counts are first brought to one `depth`, and logged."""
     rows = sparse.csr_array(rows, dtype=float) if sparse.issparse(rows) else np.asarray(rows, float)
-    sums = [pooling(group, n_groups, float).tocsr() @ values for values in (rows, rows * rows)]
+    totals, rows = rows.sum(1), rows if genes is None else rows[:, genes]
+    if depth is not None:
+        rows = (sparse.diags_array(depth / np.maximum(totals, 1)) @ sparse.csr_array(rows)).log1p()
+    sums = [weights[:, cells].tocsr() @ values for values in (rows, rows * rows)]
     return np.array([part.toarray() if sparse.issparse(part) else part for part in sums])
 
 
-def _contrast(counts: np.ndarray, moments: np.ndarray, sides: list[Any]) -> pd.DataFrame:
-    """Compare the later halves of two sets of branches, where they have had time to differ."""
-    running = [np.cumsum(counts[side].sum(0)) for side in sides]
-    sides = [np.ix_(side, cells >= cells[-1] / 2) for side, cells in zip(sides, running, strict=True)]
-    sizes = np.array([counts[side].sum() for side in sides])[:, None]
-    if sizes.min() < 2:
+def _moments(table: Table, weights: sparse.csc_array, genes: np.ndarray | None) -> np.ndarray:
+    """Read the matrix once, and give each row of the `weights` its sums and sums of squares."""
+    some = table.glimpse()
+    depth = float(np.median(some.sum(1))) if are_counts(some) else None
+    found = table.total(partial(_sums, weights=weights, genes=genes, depth=depth), np.arange(table.shape[0]))
+    if not np.isfinite(found).all():
+        raise ValueError("The matrix has NaN or infinity. Remove or fill them.")
+    return found
+
+
+def _bins(time: np.ndarray) -> np.ndarray:
+    return np.minimum(np.nan_to_num(time) * N_BINS, N_BINS - 1).astype(int)
+
+
+def _binned(weights: np.ndarray, time: np.ndarray) -> sparse.csr_array:
+    """Spread the cells' weights over the bins of time."""
+    cells = np.flatnonzero(weights > 0)
+    return sparse.csr_array((weights[cells], (_bins(time[cells]), cells)), (N_BINS, len(time)))
+
+
+def _late(own: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Weigh the later half of some cells, where they have had time to differ, for a mean."""
+    if own.sum() < 2:
         raise ValueError("`between` needs two different fates, each with cells of its own.")
-    means, squares = (np.array([part[side].sum((0, 1)) for side in sides]) / sizes for part in moments)
+    late = own & (time >= np.median(time[own]))
+    return late / late.sum()
+
+
+def _contrast(means: np.ndarray, squares: np.ndarray) -> pd.DataFrame:
     spread = np.sqrt(np.maximum(squares - means**2, 0).mean(0))
     floor = 0.1 * np.median(spread[spread > 0]) if spread.any() else 1  # or genes with a few counts would lead
     return pd.DataFrame({"difference": means[0] - means[1], "effect": (means[0] - means[1]) / (spread + floor)})
+
+
+def _read_fates(adata: AnnData, key: str | None) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, pd.DataFrame]:
+    """Read each fate's branches, and each cell's branch, time and fates."""
+    model, branch, time = read_lineage(adata, key)
+    routes = {fate: pd.Index(model.branches).get_indexer(route) for fate, route in model.routes.items()}
+    fates = np.nan_to_num(read_table(adata, slot_of(f"{key or LINEAGE}_fates")).load())
+    return routes, branch, time, pd.DataFrame(fates, columns=list(routes))
 
 
 def trends(
@@ -51,7 +90,8 @@ def trends(
 ) -> AnnData:
     """Smooth expression over time along each fate, and rank the genes that tell two fates apart.
 
-    A fate's cells are those on the branches from the root to it. The matrix is read once, and never made dense.
+    A fate's cells are those on the branches from the root to it, weighed by that fate. Raw counts are normalised and
+    logged first, so that depth is no trend. The matrix is read once, and never made dense.
 
     Parameters
     ----------
@@ -63,7 +103,7 @@ def trends(
         Two fates. The later halves of their cells past the fork are compared, and the genes are sorted from those
         highest in the first to those highest in the second.
     layer, use_raw, gene_symbols
-        Where the logged values are, as in scanpy's plots.
+        Where the values are, as in scanpy's plots.
     key
         The lineage. By default `"lineage"`.
 
@@ -80,44 +120,81 @@ def trends(
     >>> list(found.var), list(found.obs["fate"].unique())
     (['difference', 'effect'], ['AA', 'BB'])
     """
-    model, branch, time = read_lineage(adata, key)
+    routes, branch, time, fates = _read_fates(adata, key)
     table, var, _ = read_expression(adata, layer, use_raw)
     places = None if genes is None else find_genes(var, as_list(genes), gene_symbols)
-    routes = {fate: pd.Index(model.branches).get_indexer(route) for fate, route in model.routes.items()}
     if between is not None and len(between) != 2:
         raise ValueError(f"`between` must name two fates, not {between!r}.")
     for fate in between or ():
         one_of("between", fate, routes)
+    if not (present := [fate for fate, route in routes.items() if (branch == route[-1]).any()]):
+        raise ValueError("No cell here is on a terminal branch.")
 
-    shape, bins = (len(model.branches), N_BINS), np.minimum(np.nan_to_num(time) * N_BINS, N_BINS - 1).astype(int)
-    group = np.where(branch < 0, np.prod(shape), branch * N_BINS + bins)  # unconnected cells make a last group
-    counts = np.bincount(group, minlength=np.prod(shape) + 1)[:-1].reshape(shape)
-    moments = table.total(partial(_moments, n_groups=counts.size + 1, genes=places), group)[:, :-1].reshape(
-        2, *shape, -1
-    )
-    if not np.isfinite(moments).all():
-        raise ValueError("The matrix has NaN or infinity. Remove or fill them.")
+    weights = {fate: np.isin(branch, routes[fate]) * fates[fate].to_numpy() ** COMMITMENT for fate in present}
+    parts = [_binned(weights[fate], time) for fate in present]
+    if between:
+        own, other = (np.isin(branch, routes[fate]) for fate in between)
+        parts.append(sparse.csr_array([_late(own & ~other, time), _late(other & ~own, time)]))
+    sums, squares = _moments(table, sparse.vstack(parts).tocsc(), places)
 
     rows, curves = [], []
-    for fate, route in routes.items():
-        if counts[route[-1]].any():
-            running = np.cumsum(counts[route].sum(0))
-            span = slice(np.argmax(running > 0), np.argmax(running >= LAST * running[-1]) + 1)
-            rows += [(fate, (step + 0.5) / N_BINS) for step in range(N_BINS)[span]]
-            curves.append(smooth(counts[route, span].sum(0), *moments[:, route, span].sum(1)))
-    if not curves:
-        raise ValueError("No cell here is on a terminal branch.")
+    for number, fate in enumerate(present):
+        ends = np.array([time[weights[fate] > 0].min(), np.quantile(time[branch == routes[fate][-1]], LAST)])
+        bins = np.arange(_bins(ends)[0], _bins(ends)[1] + 1)
+        totals, concentration = parts[number].sum(1)[bins] + 1e-300, parts[number].power(2).sum(1)[bins] + 1e-300
+        counts = totals**2 / concentration  # the number of cells that would give as good a mean
+        scaled = (part[number * N_BINS + bins] * (counts / totals)[:, None] for part in (sums, squares))
+        rows += [(fate, (step + 0.5) / N_BINS) for step in bins]
+        curves.append(smooth(counts, *scaled))
     means, errors = (np.vstack(part) for part in zip(*curves, strict=True))
-    obs = (
-        pd.DataFrame(rows, columns=["fate", "time"])
-        .astype({"fate": pd.CategoricalDtype(list(routes))})
-        .rename(index=str)
-    )
+    obs = pd.DataFrame(rows, columns=["fate", "time"]).astype({"fate": pd.CategoricalDtype(list(routes))})
     names = var.index if genes is None else pd.Index(as_list(genes))
     found, order = pd.DataFrame(index=names), np.arange(len(names))
     if between:
-        first, second = (routes[fate] for fate in between)
-        found = _contrast(counts, moments, [np.setdiff1d(first, second), np.setdiff1d(second, first)]).set_axis(names)
+        found = _contrast(sums[-2:], squares[-2:]).set_axis(names)
         order = np.argsort(-found["effect"].to_numpy(), kind="stable")
     layers = {"lower": (means - BAND * errors)[:, order], "upper": (means + BAND * errors)[:, order]}
-    return AnnData(means[:, order], obs, found.iloc[order], layers=layers)
+    return AnnData(means[:, order], obs.rename(index=str), found.iloc[order], layers=layers)
+
+
+def drivers(
+    adata: AnnData, fate: str, *, layer: str | None = None, use_raw: bool | None = None, key: str | None = None
+) -> pd.DataFrame:
+    """Rank the genes that lean to a fate before its fork.
+
+    Among the cells of the branch from which the fate parts, each gene is correlated with the fate's weight, at equal
+    times. The fates come from the same expression, so this is a ranking of candidates, and not a test.
+
+    Parameters
+    ----------
+    adata
+        The cells, after :func:`hypercell.tl.lineage`.
+    fate
+        A column of `obsm["lineage_fates"]`.
+    layer, use_raw, key
+        As in :func:`trends`.
+
+    Returns
+    -------
+    Each gene's `correlation`, the highest first.
+
+    Examples
+    --------
+    >>> hc.tl.lineage(adata, root=("branch", "stem"), tips=[("branch", "AA"), ("branch", "AB")])
+    >>> hc.get.drivers(adata, "AA").shape
+    (50, 1)
+    """
+    routes, branch, time, fates = _read_fates(adata, key)
+    one_of("fate", fate, routes)
+    table, var, _ = read_expression(adata, layer, use_raw)
+    before = branch == routes[fate][-2] if len(routes[fate]) > 1 else np.zeros(len(branch), bool)
+    if before.sum() < LEAST_CELLS:
+        raise ValueError(f"{fate!r} has only {before.sum()} cells before its fork, and needs {LEAST_CELLS}.")
+    bins, lean = _bins(time)[before], np.zeros(len(time))
+    lean[before] = fates[fate][before] - fates[fate][before].groupby(bins).transform("mean")
+    weights = sparse.vstack([_binned(before.astype(float), time), sparse.csr_array(lean[None])]).tocsc()
+    sums, squares = _moments(table, weights, None)
+    counts = np.maximum(np.bincount(bins, minlength=N_BINS), 1)[:, None]
+    scatter = np.maximum(squares[:-1] - sums[:-1] ** 2 / counts, 0).sum(0)
+    correlation = sums[-1] / np.maximum(np.sqrt(scatter * (lean @ lean)), 1e-6)
+    return pd.DataFrame({"correlation": correlation}, var.index).sort_values("correlation", ascending=False)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from hypercell.tl._roots import describe, trace
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+SURE = 0.8  # the support from which a branch can be believed
 
 
 def _named(adata: AnnData, tips: Sequence[Cells] | Mapping[str, Cells]) -> dict[str, Cells]:
@@ -54,7 +57,10 @@ def lineage(
     Writes `obs["lineage"]`, the branch; `obs["lineage_time"]`, from 0 to 1; and `obsm["lineage_fates"]`, a DataFrame
     with a column for each terminal branch, whose rows sum to 1. All are missing for cells that are not connected with
     the root. `uns["lineage"]` has the `branches`, their `parents` (`""` for the root's), the times at which they
-    start in `starts`, and their `support`: the share of resamples that have the branch.
+    start in `starts`, and their `support`: the share of independent resamples that have the branch, with
+    cells along it. Believe a branch from 0.8. A warning says so if the data give no such tree.
+
+    Fates say where a cell lies on the way to each tip. Near the root they are all about even, which is no fate bias.
 
     Parameters
     ----------
@@ -80,10 +86,18 @@ def lineage(
     """
     source, seed, named = read_cells(adata, use_rep), as_seed(rng), None if tips is None else _named(adata, tips)
     claim(adata, key_added, STEPS[LINEAGE])
-    ends = named and [find_cells(adata, tip, "tips") for tip in named.values()]
+    ends = named and {name: find_cells(adata, tip, "tips") for name, tip in named.items()}
     fitted, tree = trace(source, find_cells(adata, root, "root"), seed, ends or None)
     names = _branch_names(tree, list(named or (f"fate {i + 1}" for i in range(len(tree.leaves)))))
     found = (model := Branching(fitted, names)).follow(source.table)
+
+    if (tree.support[tree.leaves] >= SURE).sum() < min(len(tree.leaves), 2) or tree.support[tree.leaves].mean() < 1 / 2:
+        warnings.warn(
+            "These cells give no well supported tree: its branches do not recur in resamples, or have no cells along "
+            f"them, as between mature types. See uns[{key_added!r}]['support'], and pass the cells of one process.",
+            UserWarning,
+            stacklevel=3,
+        )
 
     params = {"root": describe(adata, root), "tips_given": tips is not None, "rng": seed}
     results = {"branches": names, "parents": np.append(names, "")[tree.parents], "starts": tree.starts}

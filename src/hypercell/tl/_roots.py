@@ -37,13 +37,19 @@ def _recorded_root(adata: AnnData, record: Record, points: np.ndarray) -> np.nda
     return rows if len(rows) == 1 else points[:, :1].argmin(0)
 
 
-def trace(source: Source, root: np.ndarray, seed: int, tips: list[np.ndarray] | None = None) -> tuple[Lineage, Tree]:
+def trace(
+    source: Source, root: np.ndarray, seed: int, tips: dict[str, np.ndarray] | None = None
+) -> tuple[Lineage, Tree]:
     """Fit the lineage from some rows. Its time is the one that every tool uses."""
+    rows = source.table.sample(SAMPLE_SIZE, seed)
 
-    def some(rows: np.ndarray | None) -> np.ndarray:
-        return source.table.take(source.table.sample(SAMPLE_SIZE, seed, rows))
+    def some(own: np.ndarray) -> np.ndarray:
+        """Read those of some rows that are in the sample, or else a few of them."""
+        sampled = own[np.isin(own, rows)]
+        return source.table.take(source.table.sample(SAMPLE_SIZE, seed, sampled if len(sampled) else own))
 
-    return fit_lineage(Cloud(some(None), source.hyperbolic), some(root), tips and list(map(some, tips)), seed)
+    named = tips and {name: some(own) for name, own in tips.items()}
+    return fit_lineage(Cloud(source.table.take(rows), source.hyperbolic), some(root), named, seed)
 
 
 def course_from(source: Source, root: np.ndarray, seed: int) -> tuple[Course, Tree]:

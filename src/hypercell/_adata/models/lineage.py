@@ -12,14 +12,24 @@ from hypercell._adata.models.base import Extension, Model, Newcomers
 from hypercell._adata.table import Table
 from hypercell._core.lineage import Course, Lineage
 
-STORED = ("center", "matrix", "nodes", "softness", "times", "fates", "routes", "forks")
+STORED = (
+    "center",
+    "matrix",
+    "nodes",
+    "softness",
+    "times",
+    "fates",
+    "routes",
+    "forks",
+    "committed",
+)  # the last since version 2
 
 
 @dataclass(frozen=True)
 class Branching(Model):
     """The fitted lineage, and the names of its branches."""
 
-    kind = "lineage"
+    kind, version = "lineage", 2
     lineage: Lineage
     branches: np.ndarray
 
@@ -28,7 +38,7 @@ class Branching(Model):
 
     @classmethod
     def read(cls, parts: dict[str, Any]) -> Self:
-        return cls(Lineage(**{name: parts[name] for name in STORED}), parts["branches"])
+        return cls(Lineage(**{name: parts[name] for name in STORED if name in parts}), parts["branches"])
 
     @property
     def routes(self) -> dict[str, list[str]]:

@@ -36,6 +36,7 @@ class Lineage:
     fates: Array
     routes: Array  # for each fate, the branches from the root to it
     forks: Array  # the times at which those begin; infinite for the padding
+    committed: float = np.inf  # a cell with a fate above this is on its terminal branch, however early
 
     def apply(self, x: Array) -> Array:
         """Give the columns of a `Course`, for each row on its own."""
@@ -50,7 +51,8 @@ class Lineage:
         time = weights @ xp.where(connected, self.times, 0)
         fates = xp.astype(weights @ self.fates, xp.float64)
         fates, likeliest = fates / xp.sum(fates, axis=1, keepdims=True), xp.argmax(fates, axis=1)
-        branch = self.routes[likeliest, xp.sum(self.forks[likeliest] <= time[:, None], axis=1) - 1]
+        reached = xp.where(xp.max(fates, axis=1) > self.committed, 2, time)  # all forks lie before time 1
+        branch = self.routes[likeliest, xp.sum(self.forks[likeliest] <= reached[:, None], axis=1) - 1]
         columns = xp.concat([xp.astype(part, xp.float64)[:, None] for part in (time, branch)] + [fates], axis=1)
         return xp.where(connected[xp.argmax(closeness, axis=1), None], columns, xp.nan)
 

@@ -1,30 +1,22 @@
 """The merge tree of time.
 
 Tips are the lasting maxima of time, and two tips part at the earliest point of the latest way between them.
-A node's fates fall with the detour that it is on the way from the root to each tip.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from scipy.spatial.distance import squareform
 
-from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import Clusters
-from hypercell._core.lineage.model import Lineage, flatten
-from hypercell._core.lineage.paths import Paths, concentrated, denoise, find_paths
-from hypercell._core.sampling import inliers
+from hypercell._core.lineage.paths import Paths
 
-MAX_NODES, NODE_CELLS = 500, 15  # finer than any one graph, so that they lose nothing of the graphs' average
-# These three are in typical links. A tip lies beyond its fork, in half of the resamples, by the first; and by that
-# share of the width of any front, such as a cluster's edge, that joins it to others. Noise on a line or ball does not.
-PERSISTENCE = 0.1
-LEAD = 0.5  # branches touch for about this long after they have parted, so a shorter one is in doubt
-DETOUR = 2.0  # at which a fate is an eighth as likely; at 1, cells commit too early
+DEPTH = 0.25  # of the valley behind a tip, over a link plus the way across it; noise on a line or ball makes less
+KEPT = 0.6  # a tip with this share of that depth in most resamples is reported, with its low support
+VOID = 0.45  # the share of the way to a tip that may have no cells; between mature types there is more
+LEAD = 0.5  # links for which branches still touch after they have parted
 
 
 @dataclass(frozen=True)
@@ -33,40 +25,72 @@ class Tree:
 
     parents: np.ndarray  # −1 for the root's
     starts: np.ndarray
-    support: np.ndarray  # the share of resamples that have the branch
+    support: np.ndarray  # the share of resamples that have the branch, with cells along it
     leaves: np.ndarray  # each fate's branch
 
-
-def _mean(values: np.ndarray) -> np.ndarray:
-    """Average over the resamples that have a value."""
-    known = np.isfinite(values)
-    return np.where(known.any(0), np.where(known, values, 0).sum(0) / np.maximum(known.sum(0), 1), np.nan)
-
-
-def _lasting_maxima(paths: Paths, times: np.ndarray) -> np.ndarray:
-    """List the nodes that a valley parts from all later ones, the latest first."""
-    order = np.argsort(-times, kind="stable")[: np.isfinite(times).sum()]
-    valleys = np.median(paths.valleys, axis=0)
-    fronts = np.nan_to_num(_mean(paths.lengths) - np.abs(times[:, None] - times) - 2 * valleys)  # the way across
-    deep = (valleys > PERSISTENCE * (paths.step + fronts))[np.ix_(order, order)]
-    return order[(deep | ~np.tri(len(order), k=-1, dtype=bool)).all(1)]
+    def routes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give each fate the branches from the root to it, padded with −1, and the times at which they start."""
+        routes = [[leaf] for leaf in self.leaves]
+        for route in routes:
+            while self.parents[route[0]] >= 0:
+                route.insert(0, self.parents[route[0]])
+        longest = max(map(len, routes))
+        padded = np.array([route + [-1] * (longest - len(route)) for route in routes])
+        return padded, np.where(padded < 0, np.inf, self.starts[padded])
 
 
-def _grow(paths: Paths, times: np.ndarray, tips: np.ndarray) -> Tree:
-    valleys = paths.valleys[:, tips][:, :, tips]
-    joins = np.minimum(times[tips, None], times[tips]) - valleys  # in each resample
-    levels, branches, leaves = np.median(joins, axis=0), list[tuple[int, float, float]](), np.zeros(len(tips), int)
-    latest, lead = levels.max(), LEAD * paths.step
+def _depths(paths: Paths, tips: np.ndarray) -> np.ndarray:
+    """Give, in each resample, the valley between each two tips over the way across it.
+
+    A resample may end a branch a little to the side of the tip, so it is read at its own latest node nearby.
+    """
+    nearby = paths.mean_lengths[tips] <= paths.step
+    nearby[np.arange(len(tips)), tips] = True
+    ends = np.where(nearby, paths.times[:, None], -np.inf).argmax(2)
+    among = np.arange(len(ends))[:, None, None], ends[:, :, None], ends[:, None]
+    times, valleys = np.take_along_axis(paths.times, ends, axis=1), paths.valleys[among]
+    along = np.abs(times[:, :, None] - times[:, None]) + 2 * valleys
+    across = np.maximum(np.nan_to_num(paths.lengths[among]) - along, 0)
+    return valleys / (paths.step + across)
+
+
+def lasting_maxima(paths: Paths, among: np.ndarray) -> np.ndarray:
+    """List those of some nodes that a valley parts from all later ones in most resamples, the latest first."""
+    times = paths.mean_times
+    order = among[np.argsort(-times[among], kind="stable")][: np.isfinite(times[among]).sum()]
+    parted = np.quantile(paths.valleys[:, order][:, :, order], 0.6, axis=0) > 0
+    is_later = np.tri(len(order), k=-1, dtype=bool)
+    candidates = order[(parted | ~is_later).all(1)]
+    depths, kept = _depths(paths, candidates), [0]
+    for tip in range(1, len(candidates)):
+        if np.median(depths[:, tip, kept].min(1)) > KEPT * DEPTH:
+            kept.append(tip)
+    return candidates[kept[: len(candidates)]]
+
+
+def _tips_found(paths: Paths, tips: np.ndarray) -> np.ndarray:
+    """Tell in which resamples each tip has cells on its way, and a valley parts it from all later ones."""
+    times = paths.mean_times[tips]
+    is_later = (times[:, None] < times) | ((times[:, None] == times) & np.tri(len(tips), k=-1, dtype=bool))
+    depths = np.where(is_later, _depths(paths, tips), np.inf).min(2)
+    return (depths > DEPTH) & (paths.voids[:, tips] < VOID)
+
+
+def grow(paths: Paths, tips: np.ndarray) -> Tree:
+    """Join the tips, in the order of the times at which they part."""
+    times, found = paths.mean_times[tips], _tips_found(paths, tips)
+    joins = np.minimum(times[:, None], times) - paths.valleys[:, tips][:, :, tips]  # in each resample
+    levels, lead = np.median(joins, axis=0), LEAD * paths.step
+    branches, leaves = list[tuple[int, float, float]](), np.zeros(len(tips), int)
 
     def support(own: list[int]) -> float:
-        if not (others := np.setdiff1d(np.arange(len(tips)), own)).size:
-            return 1.0
-        if len(own) == 1:
-            return float((times[tips[own[0]]] - joins[:, own[0], others].max(1) > LEAD * paths.step).mean())
-        return float((joins[:, own][:, :, own].min((1, 2)) > joins[:, own][:, :, others].max((1, 2))).mean())
+        others, is_there = np.setdiff1d(np.arange(len(tips)), own), found[:, own].any(1)
+        if len(own) > 1 and len(others):
+            is_there &= joins[:, own][:, :, own].min((1, 2)) > joins[:, own][:, :, others].max((1, 2))
+        return float(is_there.mean())
 
     def add(clade: ClusterNode, parent: int, start: float) -> None:
-        end = max(latest - clade.dist - lead, 0)
+        end = max(levels.max() - clade.dist - lead, 0)
         if clade.is_leaf() or parent < 0 or end > start + lead:  # a shorter branch is part of its parent's fork
             branches.append((parent, start, support(clade.pre_order())))
             parent, start = len(branches) - 1, end
@@ -75,49 +99,7 @@ def _grow(paths: Paths, times: np.ndarray, tips: np.ndarray) -> Tree:
         for child in () if clade.is_leaf() else sorted((clade.left, clade.right), key=lambda c: min(c.pre_order())):
             add(child, parent, start)
 
-    add(
-        to_tree(linkage(squareform(latest - levels, checks=False), "average")) if len(tips) > 1 else ClusterNode(0),
-        -1,
-        0,
-    )
+    gaps = squareform(levels.max() - levels, checks=False)
+    add(to_tree(linkage(gaps, "average")) if len(tips) > 1 else ClusterNode(0), -1, 0)
     parents, starts, supports = map(np.array, zip(*branches, strict=True))
     return Tree(parents, starts, supports, leaves)
-
-
-def _routes(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
-    routes = [[leaf] for leaf in tree.leaves]
-    for route in routes:
-        while tree.parents[route[0]] >= 0:
-            route.insert(0, tree.parents[route[0]])
-    padded = np.array([route + [-1] * (max(map(len, routes)) - len(route)) for route in routes])
-    return padded, np.where(padded < 0, np.inf, tree.starts[padded])
-
-
-def fit_lineage(sample: Cloud, root: np.ndarray, tips: Sequence[np.ndarray] | None, seed: int) -> tuple[Lineage, Tree]:
-    """Fit on a random sample on the host, given the root's cells and perhaps each tip's. Times end at 1."""
-    rng, n_dims = np.random.default_rng(seed), sample.points.shape[1] - sample.hyperbolic
-    sample = sample[inliers(sample.points)]
-    center = sample.centers(np.zeros(len(sample), int), 1).points[0]
-    matrix, cells, near = denoise(flatten(sample.points, center, n_dims), rng)
-    nodes = Clusters.of(cells, MAX_NODES, int(np.clip(len(cells) // 100, 1, NODE_CELLS)), rng)
-    paths = find_paths(cells, near, flatten(root, center, n_dims) @ matrix, nodes.centers, rng)
-    reached = (paths.times >= 0).mean(0)
-    times = np.where(reached >= min(0.5, reached.max()), _mean(np.where(paths.times < 0, np.nan, paths.times)), np.nan)
-
-    if tips is None:
-        ends = _lasting_maxima(paths, times)
-    else:
-        homes = [
-            concentrated(flatten(tip, center, n_dims) @ matrix, nodes.centers, np.bincount(nodes.member))
-            for tip in tips
-        ]
-        ends = np.array([home[np.nan_to_num(times[home], nan=-1).argmax()] for home in homes])
-        if np.isnan(times[ends]).any() or len(set(ends)) < len(ends):
-            raise ValueError("Each of `tips` must be connected with the root, and lie apart from the other tips.")
-    tree, last = _grow(paths, times, ends), max(float(np.nanmax(times)), 1e-30)
-    detours = np.maximum(times[:, None] + _mean(paths.lengths[:, :, ends]) - times[ends], 0)
-    fates = (1 + np.nan_to_num(detours, nan=1e3) / (DETOUR * paths.step)) ** -3
-    fates /= fates.sum(1, keepdims=True)
-    tree = Tree(tree.parents, tree.starts / last, tree.support, tree.leaves)
-    parts = (times / last).astype(np.float32), fates.astype(np.float32), *_routes(tree)
-    return Lineage(center, matrix, nodes.centers, nodes.variance, *parts), tree
