@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,7 +70,7 @@ def test_time_goes_on_across_gaps_and_an_island_has_none():
     assert spearmanr(t, adata.obs["lineage_time"][:-150])[0] > 0.99
     for missing in (adata.obs["lineage_time"], adata.obs["lineage"], adata.obsm["lineage_fates"]["fate 1"]):
         assert_array_equal(missing.isna(), np.arange(adata.n_obs) >= len(t))
-    with refused(adata, "connected with the root"):
+    with refused(adata, "tip 'cell .*not connected with the root"):
         hc.tl.lineage(adata, 0, tips=[adata.n_obs - 1], use_rep="X")
 
 
@@ -148,3 +150,70 @@ def test_pancreas_genes_follow_their_fates(shared):
     assert rise.max() > 4 * max(rise[0], rise[-1])
     assert "Ins1" in found.var_names[:10]
     assert "Gcg" in found.var_names[-10:]
+
+
+@pytest.mark.parametrize("n_dims", [2, 3])
+def test_a_round_cloud_has_no_sure_fork(n_dims):
+    adata = make(blobs([2000], n_dims)[0])
+    with warnings.catch_warnings(action="ignore"):
+        hc.tl.lineage(adata, 0, use_rep="X")
+    found = adata.uns["lineage"]
+    assert (found["support"][np.isin(found["branches"], adata.obsm["lineage_fates"].columns)] >= 0.8).sum() < 2
+
+
+def test_mature_types_with_no_cells_between_them_get_a_warning_and_no_support():
+    x, label = blobs([400] * 4, gap=14)
+    with pytest.warns(UserWarning, match="no well supported tree"):
+        hc.tl.lineage(adata := make(x, label=label), ("label", 0), tips=[("label", k) for k in (1, 2, 3)], use_rep="X")
+    assert adata.uns["lineage"]["support"].max() < 0.5
+
+
+def test_a_named_tip_in_two_places_gets_the_cells_of_both():
+    adata = hc.datasets.tree(1500, n_batches=1)
+    adata.obs["state"] = adata.obs["branch"].astype(str).replace({"AA": "joined", "BB": "joined"})
+    hc.tl.lineage(adata, ("branch", "stem"), tips=[("state", name) for name in ("joined", "AB", "BA")])
+    assert (adata.obs["lineage"] == "joined").groupby(adata.obs["branch"], observed=True).mean()[
+        ["AA", "BB"]
+    ].min() > 0.8
+
+
+def test_depth_is_no_trend():
+    rng = np.random.default_rng(0)
+    time = rng.random(1000)
+    adata = make(rng.poisson(np.exp(2 * time)[:, None] * rng.uniform(3, 10, 30)).astype("f4"))
+    adata.obsm["X_pca"] = rng.normal(0, 0.3, (1000, 10)) + 10 * time[:, None] * np.eye(10)[0]
+    hc.tl.lineage(adata, int(time.argmin()))
+    assert np.median(np.ptp(hc.get.trends(adata).X, axis=0)) < 0.25
+
+
+def test_a_gene_that_leans_to_a_fate_before_its_fork_ranks_first_and_one_that_follows_time_does_not(tree):
+    rng, obs = np.random.default_rng(0), tree.obs
+    tree.layers["planted"] = planted = rng.normal(size=(1500, 50))
+    planted[:, 0] += 30 * obs["lineage_time"]
+    planted[:, 1] += 30 * (tree.obsm["lineage_fates"]["AA"] - tree.obsm["lineage_fates"]["AB"])
+    found = hc.get.drivers(tree, "AA", layer="planted")["correlation"]
+    assert (found.index[0], abs(found["gene 1"]) < 0.2) == ("gene 2", True)
+    assert hc.get.drivers(tree, "AB", layer="planted").index[-1] == "gene 2"
+
+
+def test_the_heat_map_has_genes_in_the_order_of_their_peaks(tree):
+    peaks = np.random.default_rng(0).permutation(np.linspace(0.1, 0.8, 5))
+    tree.layers["planted"] = np.zeros((1500, 50))
+    tree.layers["planted"][:, :5] = np.exp(-(((tree.obs[["lineage_time"]].to_numpy() - peaks) / 0.1) ** 2))
+    ax = hc.pl.cascade(tree, "AA", n_genes=5, layer="planted", show=False)
+    assert [text.get_text() for text in ax.get_yticklabels()] == list(tree.var_names[peaks.argsort()])
+
+
+def test_epsilon_cells_are_on_their_branch_and_their_ghrelin_on_no_other(shared):
+    pytest.importorskip("rdata")
+    adata = hc.datasets.pancreas()
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    adata.obsm["X_pca"] = sc.pp.pca(sc.pp.scale(adata.X.toarray(), max_value=10), 30)
+    hc.tl.lineage(
+        adata, ("cell_type", "Ductal"), tips=[("cell_type", t) for t in ("Alpha", "Beta", "Delta", "Epsilon")]
+    )
+    assert (adata.obs["lineage"][adata.obs["cell_type"] == "Epsilon"] == "Epsilon").mean() > 0.7
+    found = hc.get.trends(adata, "Ghrl")
+    peaks = found.to_df()["Ghrl"].groupby(found.obs["fate"], observed=True).max()
+    assert peaks["Epsilon"] > 5 * peaks["Beta"]

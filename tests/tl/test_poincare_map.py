@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from helpers import blobs, distances, lift, make, nearest, overlap, refused, same_share
 from numpy.testing import assert_allclose
+from scipy.sparse.csgraph import connected_components
 from scipy.stats import spearmanr
+from sklearn.neighbors import radius_neighbors_graph
 
 import hypercell as hc
 
@@ -66,3 +68,12 @@ def test_a_distant_population_is_as_large_to_the_eye_as_a_central_one():
     hc.tl.poincare_map(adata := make(x), use_rep="X")
     sizes = [adata.obsm["X_poincare"][label == k].std(0).prod() ** 0.5 for k in range(4)]
     assert sizes[3] > 0.4 * max(sizes)
+
+
+def test_a_continuum_with_thin_stretches_stays_in_one_piece_and_an_island_apart():
+    rng = np.random.default_rng(0)
+    along = np.r_[rng.normal(0, 1, 1000), rng.uniform(0, 12, 120), rng.normal(12, 1, 1000), rng.normal(40, 1, 300)]
+    hc.tl.poincare_map(adata := make(along[:, None] * np.eye(20)[0] + rng.normal(size=(2420, 20))), use_rep="X")
+    piece = connected_components(radius_neighbors_graph(adata.obsm["X_poincare"], 0.035))[1]
+    first, second, island = (np.bincount(piece[rows]).argmax() for rows in np.split(np.arange(2420), [1000, 2120]))
+    assert first == second != island

@@ -35,7 +35,7 @@ def draw_disk(ax: Any, n_dims: int, rings: dict[float, str] | None = None) -> No
         draw_lines(ax, [radius * circle for radius in rings], color="0.85", linewidth=0.5, zorder=0, label="_rings")
     for radius, label in rings.items():
         if label:
-            ax.text(*(radius * circle[30]), label, color="0.4", size="x-small", ha="center", va="center", clip_on=True)
+            ax.text(*(radius * circle[150]), label, color="0.4", size="x-small", ha="center", va="center", clip_on=True)
     ax.set(**{f"{axis}lim": (-LIMIT, LIMIT) for axis in "xyz"[:n_dims]})
     if n_dims == 2:
         ax.set_aspect("equal")

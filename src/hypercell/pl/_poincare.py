@@ -189,5 +189,5 @@ def poincare(
             enlarge(ax, corners, ball)
         if note:
             caption(ax, note)
-        spread_labels(ax, labels)
+        spread_labels(ax, labels, ball[rows] if branches else None)
     return finish(panels, show=show, return_fig=return_fig)

@@ -15,8 +15,8 @@ LABEL_PLACES = 101  # that a label may try, along each side of its panel
 PANEL_GAP = 0.1  # inches
 
 
-def spread_labels(ax: Axes, labels: list[Text]) -> None:
-    """Outline labels, and give each the nearest free place in the panel, with a line back if that is far."""
+def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None) -> None:
+    """Outline labels, and give each the nearest free place, off any `cells`, with a line back if that is far."""
     from matplotlib.patheffects import withStroke
 
     for label in labels:
@@ -29,11 +29,13 @@ def spread_labels(ax: Axes, labels: list[Text]) -> None:
     moves = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 1, 2)
     moves = moves[np.argsort(np.linalg.norm(moves[:, 0], axis=1), kind="stable")]
     taken = np.zeros((0, 2, 2))
+    dots = np.zeros((0, 2)) if cells is None else ax.transData.transform(cells[:: len(cells) // 400 + 1])
     for label in labels:
         boxes = label.get_window_extent().padded(1).get_points() + moves
         overlaps = ((boxes[:, None, 0] < taken[:, 1]) & (boxes[:, None, 1] > taken[:, 0])).all(2).sum(1)
         outside = ((boxes[:, 0] < frame[0]) | (boxes[:, 1] > frame[1])).any(1)
-        best = np.argmin(2 * overlaps + outside)
+        covered = ((boxes[:, None, 0] < dots) & (boxes[:, None, 1] > dots)).all(2).any(1)
+        best = np.argmin(4 * overlaps + 2 * outside + covered)
         taken, home = np.vstack([taken, boxes[best][None]]), label.get_position()
         label.set_position(to_data(ax.transData.transform(home) + moves[best, 0]))
         edge = ax.transData.transform(home).clip(*boxes[best])

@@ -36,9 +36,5 @@ def draw_tree(ax: Any, lines: list[np.ndarray], tips: dict[str, np.ndarray], nam
     draw_lines(ax, lines, color="black", linewidth=1.2, zorder=3, capstyle="round", label="_tree")
     if tips:
         ax.scatter(*np.array(list(tips.values())).T, s=22, c="white", edgecolors="black", zorder=4, label="_tips")
-    style = {"size": "small", "ha": "center", "va": "center", "parse_math": False, "zorder": 5, "style": "italic"}
-    return [
-        ax.text(*(place + 0.08 * place / (np.linalg.norm(place) + 1e-9)), name, **style)
-        for name, place in tips.items()
-        if name not in named
-    ]
+    style = {"size": "small", "ha": "center", "va": "bottom", "parse_math": False, "zorder": 5, "style": "italic"}
+    return [ax.text(*place, name, **style) for name, place in tips.items() if name not in named]

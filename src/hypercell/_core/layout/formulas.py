@@ -16,12 +16,6 @@ def similarity(square: Array, sharpness: Array) -> Array:
     return ONE / (square * sharpness + ONE)
 
 
-def attraction(square: Array, sharpness: Array) -> Array:
-    """Give the slope of an edge's pull: t-SNE's, and a faint spring that does not let go, so that no continuum tears."""
-    return similarity(square, sharpness) + SPRING*similarity(square, sharpness*FAR)
-import os
-SPRING,FAR=np.float32(os.environ.get('SP',0)),np.float32(os.environ.get('FAR',0))
-
 def tether(chord: Array, goal: Array) -> Array:
     """Compute the slope of 4 log cosh((d − t) / 2) in the squared chord, from goal = eᵗ and with no logarithm."""
     half = chord * HALF

@@ -7,9 +7,9 @@ from numpy import float32, ndarray
 
 from hypercell._backend.jit import formula, kernel
 from hypercell._core.adam import adam
-from hypercell._core.layout.formulas import HALF, ONE, RIM, TWO, attraction, similarity, tether
+from hypercell._core.layout.formulas import HALF, ONE, RIM, TWO, similarity, tether
 
-for _function in (adam, attraction, similarity, tether):
+for _function in (adam, similarity, tether):
     formula(_function)
 
 
@@ -35,7 +35,7 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
     The length of `axes` is the dimension, which is thus known when compiling. `step._pull` is the same in torch.
     """
     n_dims, (indptr, indices, weights), (cells, gradient, _, _) = len(axes), edges, state
-    sharpness, strength, tension, beacons, goals, goal_rows = springs
+    sharpness, attraction, tension, beacons, goals, goal_rows = springs
     scratch = _scratch(beacons.shape[1])
     total, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
@@ -45,7 +45,7 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
             other, square = np.uint32(indices[edge]), float32(0)
             for k in range(n_dims):
                 square += (cells[i, k] - cells[other, k]) ** 2
-            slope = strength * weights[edge] * attraction(square, sharpness)
+            slope = attraction * weights[edge] * similarity(square, sharpness)
             for k in range(n_dims):
                 total[k] += slope * (cells[i, k] - cells[other, k])
 

@@ -12,6 +12,7 @@ from hypercell._backend import Array, inverse, like, map_blocks, namespace, to_h
 from hypercell._core.layout.formulas import similarity
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.paths import path_lengths
+from hypercell._core.layout.seams import close_seams
 from hypercell._core.lineage import Course, Tree
 from hypercell._core.neighbors import (
     Cloud,
@@ -30,13 +31,15 @@ SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, t
 BEACONS, LATE_BEACONS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
 FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
-WIDTH = 0.023  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
+WIDTH = 0.022  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
 LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
 # Widths here are relative to the sketch's. Strong tethers and attraction settle the order first, and then let go.
+# Attraction ends a little under t-SNE's, which gives the cells as much of the frame as UMAP does.
 # A rooted map has only the way round the disk to grow in, and a wider kernel makes it use that.
-FREE = Schedule(400, width=(3, 1), exaggeration=(12, 1), tension=(0.5, 0.02))
-ROOTED = Schedule(400, width=(3, 1.6), exaggeration=(4, 1), tension=(1.0, 0.1))
+FREE = Schedule(400, width=(3, 1), exaggeration=(12, 0.88), tension=(0.5, 0.02))
+ROOTED = Schedule(400, width=(3, 1.4), exaggeration=(4, 0.85), tension=(1.0, 0.1))
 REFINING_STEPS, REFINING_EXAGGERATION = 250, 3  # fewer steps lose neighbours, and less attraction the global order
+STEM = 0.6  # the radius within which half of the fates have parted, so that a long stem leaves them room
 LAST_RADIUS = 0.92  # of the latest cells in a rooted map: near the rim, with room to spread
 
 
@@ -99,6 +102,9 @@ def _rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Gener
     known = np.isfinite(course.time)
     ranks = (rankdata(np.where(known, course.time, np.inf)) - 0.5) / len(known)
     radii, fates = LAST_RADIUS * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2, np.nan_to_num(course.fates) ** 2
+    fork = radii[course.time < np.median(tree.starts[tree.leaves])].max(initial=0)
+    if fork > STEM:
+        radii = np.interp(radii, [0, fork, LAST_RADIUS], [0, STEM, LAST_RADIUS])
     room, order = (
         np.sqrt(np.bincount(fates[known].argmax(1), ranks[known], len(tree.leaves))) + 1e-3,
         np.argsort(tree.leaves),
@@ -144,7 +150,8 @@ def draw_map(
         else:
             start, lengths = _rooted_start(*lineage, n_comps, rng)
             start, tethers = start[rows], Tethers(None, _goals(lengths), rows)
-        return like(optimize(start, entropic_graph(near), tethers, schedule, rng), x), tethers
+        points = optimize(start, graph := entropic_graph(near), tethers, schedule, rng)
+        return like(points if n > SKETCH else _closed(points, graph), x), tethers
 
     def link_all() -> tuple[Array, Graph]:
         order, near = ordered_neighbors(cloud, n_neighbors)
@@ -159,11 +166,14 @@ def draw_map(
     else:  # a cell takes over the path lengths of its guide, the nearest cell of the sketch
         beacons, goals = rows[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS].copy()
         tethers = Tethers(places[like(beacons, x)], like(goals, x), guides)
+    tensions = schedule.tension[1], schedule.tension[1] / (2 if lineage is None else 1)
     widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
-    schedule = Schedule(
-        REFINING_STEPS, widths, (REFINING_EXAGGERATION, 1), (schedule.tension[1], schedule.tension[1] / 2)
-    )
-    return geometry.from_ball(optimize(positions[guides], graph, tethers, schedule, rng)[places])
+    schedule = Schedule(REFINING_STEPS, widths, (REFINING_EXAGGERATION, schedule.exaggeration[1]), tensions)
+    return geometry.from_ball(_closed(optimize(positions[guides], graph, tethers, schedule, rng), graph)[places])
+
+
+def _closed(points: Array, graph: Graph) -> Array:
+    return like(close_seams(to_host(points), graph.to_scipy()), points) if points.shape[1] == 2 else points
 
 
 def _goals(lengths: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from hypercell._core.layout.step import Springs, State, Stepper
 from hypercell._core.neighbors import Graph
 from hypercell.geometry.poincare import conformal_factor
 
-RATE = 1.5  # at first, in kernel widths: longer steps lose the global order, and shorter ones get stuck
+RATE = 2.2  # at first, in kernel widths: longer steps lose the global order, and shorter ones get stuck
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from hypercell._backend import Array, at_least, blocks, is_numpy, run_all
 from hypercell._core.adam import adam
 from hypercell._core.clusters import squared_distances
-from hypercell._core.layout.formulas import RIM, attraction, similarity, tether
+from hypercell._core.layout.formulas import RIM, similarity, tether
 from hypercell._core.layout.repulsion import Pushes
 from hypercell._core.neighbors import Graph
 from hypercell.geometry.poincare import conformal_factor
@@ -41,13 +41,13 @@ class Springs(NamedTuple):
 def _pull(rows: slice, part: Graph, state: State, springs: Springs) -> None:
     p = state.cells[rows]
     gaps = p.index_select(0, part.sources) - state.cells.index_select(0, part.indices)
-    slopes = attraction(gaps.square().sum(1), float(springs.sharpness)) * part.weights
-    pulls = float(springs.attraction) * part.row_sums(gaps * slopes[:, None])
+    slopes = similarity(gaps.square().sum(1), float(springs.sharpness)) * part.weights
+    attraction = float(springs.attraction) * part.row_sums(gaps * slopes[:, None])
     beacons, factors, factor = springs.beacons[:-1].T, springs.beacons[-1], conformal_factor(p)[:, None]
     squares, goals = squared_distances(p, beacons), springs.goals[springs.goal_rows[rows]]
     slopes = float(springs.tension) * factors * tether(factor * factors * squares, goals)
     state.gradient[rows] = (
-        pulls + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ beacons
+        attraction + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ beacons
     )
 
 
