@@ -161,11 +161,12 @@ def test_a_round_cloud_has_no_sure_fork(n_dims):
     assert (found["support"][np.isin(found["branches"], adata.obsm["lineage_fates"].columns)] >= 0.8).sum() < 2
 
 
-def test_mature_types_with_no_cells_between_them_get_a_warning_and_no_support():
-    x, label = blobs([400] * 4, gap=14)
+def test_mature_types_with_no_cells_between_them_get_a_warning_and_no_sure_fork():
+    x, label = blobs([400] * 4, gap=5)
     with pytest.warns(UserWarning, match="no well supported tree"):
         hc.tl.lineage(adata := make(x, label=label), ("label", 0), tips=[("label", k) for k in (1, 2, 3)], use_rep="X")
-    assert adata.uns["lineage"]["support"].max() < 0.5
+    found = adata.uns["lineage"]
+    assert (found["support"][np.isin(found["branches"], list("123"))] >= 0.8).sum() < 2
 
 
 def test_a_named_tip_in_two_places_gets_the_cells_of_both():

@@ -21,6 +21,7 @@ from hypercell._core.lineage.trends import N_BINS, smooth
 BAND = 1.96  # standard errors, for 95%
 LAST = 0.99  # a fate's trend ends at this quantile of its own cells' times, past which too few are left
 COMMITMENT = 2  # the power of its fate by which a cell counts; at 1, the many cells of other fates drown a rare one
+LATE = 1 / 5  # of a branch's cells: those that have had time to differ
 LEAST_CELLS = 20
 
 
@@ -57,10 +58,10 @@ def _binned(weights: np.ndarray, time: np.ndarray) -> sparse.csr_array:
 
 
 def _late(own: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Weigh the later half of some cells, where they have had time to differ, for a mean."""
+    """Weigh the latest of some cells, where they have had time to differ, for a mean."""
     if own.sum() < 2:
         raise ValueError("`between` needs two different fates, each with cells of its own.")
-    late = own & (time >= np.median(time[own]))
+    late = own & (time >= np.quantile(time[own], 1 - LATE))
     return late / late.sum()
 
 
@@ -100,7 +101,7 @@ def trends(
     genes
         By default all.
     between
-        Two fates. The later halves of their cells past the fork are compared, and the genes are sorted from those
+        Two fates. The latest fifths of their cells past the fork are compared, and the genes are sorted from those
         highest in the first to those highest in the second.
     layer, use_raw, gene_symbols
         Where the values are, as in scanpy's plots.
@@ -162,7 +163,7 @@ def drivers(
 ) -> pd.DataFrame:
     """Rank the genes that lean to a fate before its fork.
 
-    Among the cells of the branch from which the fate parts, each gene is correlated with the fate's weight, at equal
+    Among the latest fifth of the cells before its fork, each gene is correlated with the fate's weight, at equal
     times. The fates come from the same expression, so this is a ranking of candidates, and not a test.
 
     Parameters
@@ -187,7 +188,8 @@ def drivers(
     routes, branch, time, fates = _read_fates(adata, key)
     one_of("fate", fate, routes)
     table, var, _ = read_expression(adata, layer, use_raw)
-    before = branch == routes[fate][-2] if len(routes[fate]) > 1 else np.zeros(len(branch), bool)
+    before = np.isin(branch, routes[fate][:-1])
+    before &= time >= np.quantile(time[before], 1 - LATE) if before.any() else False
     if before.sum() < LEAST_CELLS:
         raise ValueError(f"{fate!r} has only {before.sum()} cells before its fork, and needs {LEAST_CELLS}.")
     bins, lean = _bins(time)[before], np.zeros(len(time))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from hypercell._adata.columns import read_lineage
-from hypercell._core.clusters import group_centers
 from hypercell.pl._disk import draw_lines
 
 if TYPE_CHECKING:
@@ -17,17 +17,19 @@ STRIDE = 0.1  # of time, between the points through which a branch is drawn
 
 
 def branch_lines(adata: AnnData, key: str | None, ball: np.ndarray) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-    """Trace each branch through its cells, from its parent's end, the root's first. Also give each tip's place."""
+    """Trace each branch through its cells, from its parent, the root's first. Also give each tip's place."""
     model, branch, time = read_lineage(adata, key)
     lines: dict[str, np.ndarray] = {}
     for route in model.routes.values():
-        end = np.zeros((0, ball.shape[1]))
+        trunk = np.zeros((0, ball.shape[1]))
         for name in route:
             if name not in lines and len(rows := np.flatnonzero(branch == list(model.branches).index(name))):
-                stretch = np.unique((time[rows] - time[rows].min()) // STRIDE, return_inverse=True)[1]
-                means, sizes = group_centers(ball[rows], stretch, stretch.max() + 1)
-                lines[name] = np.vstack([end, means[sizes >= min(5, sizes.max())]])
-            end = lines[name][-1:] if name in lines else end
+                stretches = pd.DataFrame(ball[rows]).groupby((time[rows] - time[rows].min()) // STRIDE)
+                sizes = stretches.size().to_numpy()
+                own = stretches.median().to_numpy()[sizes >= min(max(5, sizes.mean() / 4), sizes.max())]
+                fork = np.argsort(np.linalg.norm(trunk - own[0], axis=1))[:1]
+                lines[name] = np.vstack([trunk[fork], own])
+            trunk = np.vstack([trunk[-2:], lines[name]]) if name in lines else trunk
     return list(lines.values()), {fate: lines[fate][-1] for fate in model.routes if fate in lines}
 
 

@@ -93,32 +93,37 @@ def _free_start(
     return _classical_scaling(lengths, n_comps, rng), beacons, lengths
 
 
+def _turns(course: Course, tree: Tree, ranks: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Give each fate an angle. The fates share the circle by their cells."""
+    known, order = np.isfinite(course.time), np.argsort(tree.leaves)
+    room = np.sqrt(np.bincount(course.fates[known].argmax(1), ranks[known], len(tree.leaves))) + 1e-3
+    circle = 2 * np.pi * (1 if known.all() else 0.8)  # what is not connected gets the rest
+    middles = (np.cumsum(room[order]) - room[order] / 2) * (circle / room.sum())
+    totals = np.zeros((len(tree.parents), 2))  # of room, and of room times angle
+    totals[tree.leaves[order]] = np.c_[room[order], room[order] * middles]
+    for branch in range(len(totals) - 1, 0, -1):
+        totals[tree.parents[branch]] += totals[branch]
+    wanted, turns = totals[:, 1] / totals[:, 0], np.zeros(len(totals))
+    for branch, parent in enumerate(tree.parents[1:], 1):  # a late fork opens less, or it would tear its branches off
+        freedom = 1 - radii[course.time < tree.starts[branch]].max(initial=0) / LAST_RADIUS
+        turns[branch] = turns[parent] + (wanted[branch] - wanted[parent]) * min(2 * freedom, 1) ** 2
+    return turns[tree.leaves]
+
+
 def _rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Give each cell a radius by its time, and a direction by its fates, which share the circle by their cells.
+    """Give each cell a radius by its time, and a direction by its fates.
 
     The radius is halfway between time itself, which gives a thin stem its length, and the one that gives all cells the
     same area, which makes room where they pile up.
     """
     known = np.isfinite(course.time)
     ranks = (rankdata(np.where(known, course.time, np.inf)) - 0.5) / len(known)
-    radii, fates = LAST_RADIUS * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2, np.nan_to_num(course.fates) ** 2
+    radii = LAST_RADIUS * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2
+    fates = np.nan_to_num(course.fates) ** 2
+    angles = np.where(known, fates @ _turns(course, tree, ranks, radii) / (fates.sum(1) + 1e-30), np.pi)
     fork = radii[course.time < np.median(tree.starts[tree.leaves])].max(initial=0)
-    if fork > STEM:
+    if STEM < fork < LAST_RADIUS:
         radii = np.interp(radii, [0, fork, LAST_RADIUS], [0, STEM, LAST_RADIUS])
-    room, order = (
-        np.sqrt(np.bincount(fates[known].argmax(1), ranks[known], len(tree.leaves))) + 1e-3,
-        np.argsort(tree.leaves),
-    )
-    circle = 2 * np.pi * (1 if known.all() else 0.8)  # what is not connected gets the rest
-    totals = np.zeros((len(tree.parents), 2))  # of room, and of room times direction
-    totals[tree.leaves[order]] = room[order, None] * np.c_[np.ones(len(room)), np.cumsum(room[order]) - room[order] / 2]
-    for branch in range(len(totals) - 1, 0, -1):
-        totals[tree.parents[branch]] += totals[branch]
-    wanted, turns = totals[:, 1] / totals[:, 0] * (circle / room.sum()), np.zeros(len(totals))
-    for branch, parent in enumerate(tree.parents[1:], 1):  # a late fork opens less, or it would tear its branches off
-        freedom = 1 - radii[course.time < tree.starts[branch]].max(initial=0) / LAST_RADIUS
-        turns[branch] = turns[parent] + (wanted[branch] - wanted[parent]) * min(2 * freedom, 1)
-    angles = np.where(known, fates @ turns[tree.leaves] / (fates.sum(1) + 1e-30), np.pi)
     directions = np.c_[np.sin(angles), np.cos(angles), np.zeros((len(known), n_comps - 2))]
     return radii[:, None] * directions + rng.normal(size=directions.shape) * 1e-2, 2 * np.arctanh(radii)[:, None]
 

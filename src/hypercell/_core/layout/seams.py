@@ -40,7 +40,8 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
     pool = pooling(piece, piece.max() + 1, np.float32).tocsr()
     ties = (graph @ pool.T).tocsc()  # of each cell with each piece
     links, is_free = (pool @ ties).toarray(), np.ones(len(points), bool)
-    for a, b in zip(*minimum_spanning_tree(-np.triu(links * (links > TOUCHING), 1)).nonzero(), strict=True):
+    enough = np.minimum(TOUCHING, BETWEEN * np.minimum.outer(*[np.bincount(piece)] * 2))  # less for a small piece
+    for a, b in zip(*minimum_spanning_tree(-np.triu(links * (links > enough), 1)).nonzero(), strict=True):
         to_a, to_b = ties[:, [a, b]].toarray().T
         across = np.where(piece == a, to_b, 0) + np.where(piece == b, to_a, 0)
         middles = [np.average(points[piece == side], 0, across[piece == side]) for side in (a, b)]

@@ -14,7 +14,7 @@ from scipy.spatial.distance import squareform
 from hypercell._core.lineage.paths import Paths
 
 DEPTH = 0.25  # of the valley behind a tip, over a link plus the way across it; noise on a line or ball makes less
-KEPT = 0.6  # a tip with this share of that depth in most resamples is reported, with its low support
+KEPT = 0.8  # a tip with this share of that depth in most resamples is reported, with its low support
 VOID = 0.45  # the share of the way to a tip that may have no cells; between mature types there is more
 LEAD = 0.5  # links for which branches still touch after they have parted
 
