@@ -57,6 +57,11 @@ class Guides:
         """Put the new cells among their guides' Lorentz positions."""
         return self.table.apply(partial(_place, width=width), positions, positions.shape[1])
 
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Average the guides' rows of `values`."""
+        indices = self.table.load()[:, : self.table.shape[1] // 2].astype(int)
+        return np.asarray(sum(values[column] for column in indices.T)) / indices.shape[1]
+
     def without_first(self) -> Guides:
         """Leave out the nearest guide, which for a reference cell is itself."""
         k = self.table.shape[1] // 2

@@ -57,6 +57,13 @@ def looks_logged(x: np.ndarray) -> bool:
     return bool(np.abs(x).max() < MAX_LOG) and not are_counts(x) and not _heavy_tailed(x)
 
 
+def look_raw(x: np.ndarray) -> bool:
+    """Tell whether rows are counts or intensities. Whole numbers that are spread evenly, as ranks are, are not."""
+    if are_counts(x):
+        return bool(x.max() > 10 * max(x.mean(), 1))
+    return x.max() > MAX_LOG and _heavy_tailed(x[:, :: x.shape[1] // 200 + 1])
+
+
 def check_transformed(x: np.ndarray, var: pd.DataFrame) -> None:
     """Refuse rows of `.X` that look as the instrument wrote them."""
     anyway = "or pass use_rep='X' to use the values as they are."

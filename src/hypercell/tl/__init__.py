@@ -1,6 +1,7 @@
 """Tools. Each works in place, and leaves `adata` unchanged if it fails."""
 
 from hypercell.tl._abundance import abundance
+from hypercell.tl._align_modalities import align_modalities
 from hypercell.tl._distr_reduction import distr_reduction
 from hypercell.tl._hierarchy import hierarchy
 from hypercell.tl._hpa_align import hpa_align
@@ -12,6 +13,7 @@ from hypercell.tl._roots import pseudotime, recenter
 
 __all__ = [
     "abundance",
+    "align_modalities",
     "distr_reduction",
     "hierarchy",
     "hpa_align",
