@@ -13,8 +13,9 @@ import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
-from sklearn.metrics import roc_auc_score
+from scipy.stats import spearmanr, zscore
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_mutual_info_score, roc_auc_score
 
 import hypercell as hc
 from benchmarks import peers, scores
@@ -187,9 +188,69 @@ def lineage(folder: Path) -> None:
     publish("lineage", side_by_side(found, {"all": found.keys()}))
 
 
+def tips(folder: Path) -> None:
+    """Count the end states that a lineage finds from the root alone, over five seeds."""
+    found = {}
+    for path in sorted((folder.parent / "trees").glob("*.h5ad")):
+        adata, runs = ad.read_h5ad(path), []
+        parents, children = np.asarray(adata.uns["tree"]).T
+        ends = (set(children) - set(parents)) & set(adata.obs["label"])
+        for seed in range(5):
+            hc.tl.lineage(adata, adata.uns["root"], use_rep="X", key_added="found", rng=seed)
+            fates = adata.obsm["found_fates"].columns
+            late = adata.obs["found_time"].groupby(adata.obs["found"], observed=True).rank(pct=True) > 0.8
+            commonest = pd.crosstab(adata.obs["found"][late], adata.obs["label"][late]).idxmax(axis=1)
+            runs.append((len(fates), len(ends & set(commonest.reindex(fates)))))
+        spans = [f"{np.median(x):.0f} ({min(x)} to {max(x)})" for x in zip(*runs, strict=True)]
+        found[path.stem] = dict(zip(["end states", "tips", "end states found"], [len(ends), *spans], strict=True))
+    publish("tips", pd.DataFrame(found).T.rename_axis("data"))
+
+
+def populations(folder: Path) -> None:
+    """Score the default cut of the hierarchy beside Leiden's default, on the same neighbours."""
+    import scanpy as sc
+
+    found = {}
+    for name, adata in load(folder, batched=False):
+        if name not in NOT_CELLS:
+            hc.tl.hierarchy(adata)
+            hc.pp.neighbors(adata)
+            sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
+            obs = adata.obs.dropna(subset="label")
+            found[name] = {
+                method: pd.Series({"AMI": adjusted_mutual_info_score(obs["label"], obs[key])})
+                for method, key in (("hypercell", "population"), ("Leiden", "leiden"))
+            }
+    publish("populations", side_by_side(found, {"all": found.keys()}))
+
+
+def modalities(folder: Path) -> None:
+    """Carry labels between two sides, beside Harmony on the linked features."""
+    found = {}
+    for path in sorted((folder.parent / "modalities").glob("*.other.h5ad")):
+        name = path.name.removesuffix(".other.h5ad")
+        first, second = ad.read_h5ad(path.with_name(f"{name}.h5ad")), ad.read_h5ad(path)
+        pairs = [(a, b) for b, a in second.var["link"].astype(str).items() if a and first.to_df()[a].std() > 0]
+        if not pairs:
+            continue
+        joint = hc.tl.align_modalities({"first": first, "second": second}, pairs)
+        linked = [zscore(side.to_df()[[pair[i] for pair in pairs]]) for i, side in enumerate((first, second))]
+        x = PCA(min(20, len(pairs)), random_state=0).fit_transform(np.vstack(linked).clip(-10, 10))
+        both = ad.AnnData(x, joint.obs.assign(batch=joint.obs["modality"]))
+        both.obsm["harmony"] = peers.harmony(both)
+        both.obsm["ours"] = joint.obsm["X_lorentz_hpa"][:, 1:]
+        found[name] = {
+            "hypercell": scores.alignment(both, "ours"),
+            "Harmony": scores.alignment(both, "harmony"),
+        }
+        found[name] = {method: score[["transfer"]] for method, score in found[name].items()}
+    publish("modalities", side_by_side(found, {"all": found.keys()}))
+
+
 def main() -> None:
     """Write the tables that are asked for, or all."""
-    tables = {job.__name__: job for job in (alignment, harm, query, embedding, layouts, prototypes, lineage)}
+    jobs = alignment, harm, query, embedding, layouts, prototypes, lineage, tips, populations, modalities
+    tables = {job.__name__: job for job in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of h5ad files with obs 'label' and perhaps 'batch'; see the manual")
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))

@@ -38,11 +38,15 @@ STEPS: dict[str, tuple[Step, Step | None]] = {
     "tl.recenter": (lambda a: hc.tl.recenter(a, ("branch", "stem")), None),
     "tl.lineage": (lambda a: hc.tl.lineage(a, ("branch", "stem")), None),
     "tl.pseudotime": (hc.tl.pseudotime, None),
+    "tl.hierarchy": (hc.tl.hierarchy, None),
+    "tl.abundance": (lambda a: hc.tl.abundance(a, "ill", "batch"), None),
+    "tl.align_modalities": (lambda a: hc.tl.align_modalities({"a": a[::2, :30], "b": a[1::2, 20:]}), None),
     "pp.neighbors": (hc.pp.neighbors, peers.pynndescent),
     "pp.arcsinh": (lambda a: hc.pp.arcsinh(AnnData(a.layers["counts"])), None),
     "pp.merge_cohorts": (lambda a: hc.pp.merge_cohorts([a[::2], a[1::2]], batch_key="cohort"), None),
     "pp.to_lorentz": (lambda a: hc.pp.to_lorentz(a, key_added="X_adopted"), None),
     "get.metacells": (lambda a: hc.get.metacells(a, layer="counts"), peers.aggregate),
+    "get.reference": (lambda a: hc.get.reference(a, "branch"), None),
     "get.trends": (hc.get.trends, None),
     "get.corrected": (hc.get.corrected, None),
     "metrics.alignment_report": (lambda a: hc.metrics.alignment_report(a, label_key="branch"), None),
@@ -85,6 +89,7 @@ def column(runner: str, sizes: list[int]) -> dict[tuple[int, str], dict[str, str
     found = {}
     for n_cells in [WARM_UP, *sizes]:
         adata = hc.datasets.tree(n_cells, n_batches=8, depth=5)
+        adata.obs["ill"] = adata.obs["batch"].cat.codes % 2 == 1
         if runner == "peer":
             hc.tl.poincare_map(adata)
             hc.tl.distr_reduction(adata)

@@ -74,3 +74,11 @@ def test_a_store_three_times_the_workers_memory_goes_through(cluster, tmp_path):
     )
     assert set(cluster.scheduler_info()["workers"]) == workers
     shutil.rmtree(tmp_path)
+
+
+def test_a_large_store_in_columns_is_refused_before_it_is_read():
+    import dask.array as da
+
+    adata = ad.AnnData(da.zeros((100_000, 20_000), chunks=(-1, 1000)))
+    with pytest.raises((ValueError, MemoryError), match="Save it as CSR"):
+        hc.tl.hyperbolic_embed(adata, use_rep="X")

@@ -123,6 +123,20 @@ def test_released_formats_open_plot_and_take_a_projection(number):
         hc.get.metacells(stored, layer="counts")
 
 
+def test_a_released_study_and_its_shared_reference_open_and_take_a_projection():
+    stored, reference = (ad.read_h5ad(DATA / f"{name}.h5ad") for name in ("study", "reference"))
+    query, other = (ad.AnnData(stored.X.copy(), stored.obs[["batch"]], stored.var) for _ in range(2))
+    hc.tl.project(query, stored)
+    assert_allclose(query.obsm["X_lorentz_hpa"], stored.obsm["X_lorentz_hpa"], atol=1e-6)
+    assert_allclose(query.obsm["lineage_fates"], stored.obsm["lineage_fates"], atol=1e-4)
+    assert (query.obs["population"].to_numpy() == stored.obs["population"].to_numpy()).mean() > 0.9
+    assert hc.get.populations(stored, 3).nunique() == 3
+    assert hc.get.abundance(stored)["fdr"].min() > 0.05
+    hc.tl.project(other, reference, labels="branch")
+    assert (other.obs["branch_predicted"].astype(str) == stored.obs["branch"].astype(str)).mean() > 0.8
+    assert np.corrcoef(other.obs["lineage_time"], stored.obs["lineage_time"])[0, 1] > 0.9
+
+
 def test_results_from_before_the_alignment_say_so_unless_their_input_was_named(cells):
     hc.tl.hyperbolic_embed(cells)
     hc.tl.poincare_map(cells, use_rep="X_lorentz", key_added="unaligned")

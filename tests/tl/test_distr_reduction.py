@@ -9,6 +9,7 @@ from sklearn.metrics import homogeneity_score
 
 import hypercell as hc
 from hypercell._core.reduce import AFFINITIES, grains
+from hypercell._core.reduce.plans import HardPlan
 
 
 def purity(adata, label="branch"):
@@ -36,15 +37,12 @@ def test_the_count_and_the_size_range_hold(backend, analysed, count, sizes):
 
 @pytest.mark.parametrize("many", [4000, 54_000])
 def test_a_distinct_group_of_15_gets_its_own_prototype(many):
-    kept = []
     for seed in range(4):
         x, label = blobs([many, 3000, 2985, 15], 20, seed=seed)
         hc.tl.distr_reduction(adata := make(x), rng=seed)
         own = adata.obs["prototype"].to_numpy() == adata.obs["prototype"][label == 3].mode()[0]
         assert own[label != 3].sum() <= 2
-        kept.append(own[label == 3].sum())
-    assert min(kept) >= 12
-    assert np.mean(kept) >= 13.5
+        assert own[label == 3].sum() >= 14
 
 
 def test_many_cells_keep_their_rows_groups_and_medoids(backend):
@@ -139,3 +137,10 @@ def test_more_prototypes_than_distinct_cells_are_refused():
     adata = make(np.repeat(blobs([5])[0], 40, axis=0))
     with refused(adata, r"5 \(the distinct cells\)"):
         hc.tl.distr_reduction(adata, 6)
+
+
+def test_the_descent_on_the_plan_lowers_the_objective_beyond_moving_the_positions(analysed, monkeypatch):
+    hc.tl.distr_reduction(analysed, 30)
+    monkeypatch.setattr(HardPlan, "improved", lambda plan, found: (plan, found))
+    hc.tl.distr_reduction(analysed, 30, key_added="frozen")
+    assert analysed.uns["prototype"]["objective"][-1] < 0.99 * analysed.uns["frozen"]["objective"][-1]

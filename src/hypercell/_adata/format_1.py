@@ -20,15 +20,23 @@ def _model(step: str, params: dict[str, Any], model: dict[str, Any]) -> dict[str
     return {"kind": "partition" if step == "tl.distr_reduction" else "foreign"}
 
 
-def upgraded(step: str, parts: dict[str, Any]) -> dict[str, Any]:
+def upgraded(step: str, parts: dict[str, Any], n_cells: int) -> dict[str, Any]:
     """Give a record's parts as format 2 has them."""
     source = parts.get("source")
     if source:
         hashes = np.atleast_1d(source["sketch"])
         ceiling = hashes[-1] if len(hashes) > SKETCH else None
         source = {"slot": source["slot"], "width": source["width"], "hashes": hashes, "ceiling": ceiling}
-    model = _model(step, parts.get("params", {}), parts.get("model", {})) | {"version": 1}
-    return parts | {"source": source, "model": model, "run": ""}
+    params = parts.get("params", {})
+    model = _model(step, params, parts.get("model", {})) | {"version": 1}
+    if "n_fitted" in params:
+        params = params | {"controlled": params["n_fitted"] < n_cells}
+    return parts | {"source": source, "params": params, "model": model, "run": ""}
+
+
+def projection_columns(columns: list[str]) -> list[str]:
+    """Tell which of a new projection's columns an old one may have written, since it kept no list."""
+    return [name for name in columns if name != "novelty"]
 
 
 def arcsinh_channels(parts: dict[str, np.ndarray], variables: Any) -> dict[str, np.ndarray]:

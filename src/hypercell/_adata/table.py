@@ -56,7 +56,12 @@ class Table:
             return cls(values.to_numpy(float, na_value=np.nan))
         if getattr(values, "format", None) == "csc":
             return cls((values if sparse.issparse(values) else values.to_memory()).tocsr())
-        return cls(values.rechunk({1: -1}) if cls(values).lazy else values)
+        if not cls(values).lazy:
+            return cls(values)
+        if values.numblocks[1] > 1:  # as a CSC store has: its blocks have to be joined into whole rows
+            what, remedy = "A block of whole rows of this lazy matrix", "Save it as CSR, or in chunks of fewer cells."
+            require_memory(8.0 * values.chunksize[0] * values.shape[1], what, remedy)
+        return cls(values.rechunk({1: -1}))
 
     @property
     def lazy(self) -> bool:

@@ -20,7 +20,7 @@ from hypercell._core.neighbors import NEIGHBORS, Graph, Index, search
 from hypercell.geometry.lorentz import normalize
 
 SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a neighbourhood
-GUIDES = 9  # cells from which an offset is measured: fewer than a rare type has
+OFFSET_CELLS = 9  # cells from which an offset is measured: fewer than a rare type has
 NOVEL = 0.5  # the score above which a cell gets no label
 # Offsets are squared lengths over the reference's scatter. One scores NOVEL at the first value, which is well over what
 # noise gives, plus the second times the offset back. No alignment of the same types left as much as the third.
@@ -46,10 +46,10 @@ class _Offsets:
 
     @classmethod
     def of(cls, x: np.ndarray, cloud: Cloud) -> _Offsets:
-        index, points = Index.of(cloud, GUIDES + 1), cloud.points
+        index, points = Index.of(cloud, OFFSET_CELLS + 1), cloud.points
 
         def residuals(x: np.ndarray, skip: int) -> tuple[np.ndarray, np.ndarray]:
-            near = index.nearest(Cloud(like(x, points), cloud.hyperbolic), min(GUIDES + skip, len(cloud))).indices
+            near = index.nearest(Cloud(like(x, points), cloud.hyperbolic), min(OFFSET_CELLS + skip, len(cloud))).indices
             near = near[:, min(skip, len(cloud) - 1) :]
             means = to_host(Graph.from_rows(near, like(np.full(near.shape, 1 / near.shape[1]), points)) @ points)
             return geometry.to_tangent(normalize(means), x) if cloud.hyperbolic else x - means, to_host(near)

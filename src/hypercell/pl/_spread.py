@@ -37,7 +37,7 @@ def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None)
         covered = ((boxes[:, None, 0] < dots) & (boxes[:, None, 1] > dots)).all(2).any(1)
         best = np.argmin(4 * overlaps + 2 * outside + covered)
         taken, home = np.vstack([taken, boxes[best][None]]), label.get_position()
-        label.set_position(to_data(ax.transData.transform(home) + moves[best, 0]))
+        label.set_position(tuple(to_data(ax.transData.transform(home) + moves[best, 0])))
         edge = ax.transData.transform(home).clip(*boxes[best])
         if np.linalg.norm(edge - ax.transData.transform(home)) > np.ptp(boxes[best, :, 1]) / 2:
             ax.plot(*np.transpose([home, to_data(edge)]), color="0.3", linewidth=0.5, scalex=False, scaley=False)
@@ -58,7 +58,7 @@ def spread_panels(panels: list[Axes]) -> None:
             slots[later, :, axis] += overlap
             extents[later, :, axis] += overlap
             inches[axis] += overlap
-    figure.set_size_inches(inches)
+    figure.set_size_inches(*inches)
     for ax, slot in zip(figure.axes, slots / inches, strict=True):
         ax.set_position((*slot[0], *(slot[1] - slot[0])))
         ax.set_in_layout(True)

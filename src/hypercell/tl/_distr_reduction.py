@@ -92,7 +92,10 @@ def distr_reduction(
     key_added: str = PROTOTYPES,
     rng: Seed = 0,
 ) -> None:
-    """Summarise cells as prototypes (metacells) and lay those out, jointly, by Distributional Reduction.
+    """Summarise cells as prototypes (metacells) and lay those out, by Distributional Reduction.
+
+    A merging of neighbours decides most of the partition. The descent on the Gromov-Wasserstein objective then moves
+    about a tenth of the cells and arranges the prototypes: it gives a better layout, but no purer prototypes.
 
     Writes each cell's prototype to `obs[key_added]`, and to `uns[key_added]` the prototypes' `names`, `positions` and
     `medoids`, and the `objective` after each round. :func:`hypercell.get.metacells` then sums their counts.

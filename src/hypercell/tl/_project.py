@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hypercell import geometry
+from hypercell._adata import format_1
 from hypercell._adata.columns import read_classes, read_design, read_palette, read_prototypes
 from hypercell._adata.models import Branching, Foreign
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored
@@ -77,7 +78,7 @@ def _claim(query: AnnData, records: dict[str, Record], columns: list[str]) -> li
     earlier = find_record(query, PROJECTION)
     ours = as_list(earlier.params["columns"]) if earlier else []
     if not earlier and any((own := find_record(query, key)) and "projected" in own.params for key in records):
-        ours = [name for name in columns if name != NOVELTY]  # format 1 kept no list
+        ours = format_1.projection_columns(columns)
     claim(query, PROJECTION, "tl.project")
     if taken := [name for name in columns if name in query.obs.columns and name not in ours]:
         raise ValueError(f"The query has its own obs[{taken[0]!r}], which would be overwritten. Rename or delete it.")

@@ -159,8 +159,7 @@ class Replay:
         controls = self.fit_on if isinstance(named, str) and both_have([named]) else None
         has_batches = keys and set(keys) <= set(self.reference.obs.columns)
         theirs = read_design(self.reference, keys if has_batches else None, keep, controls)
-        controlled = params.get("controlled", params.get("n_fitted", np.inf) < self.reference.n_obs)  # as of format 1
-        if self.fit_on is None and controlled:
+        if self.fit_on is None and params.get("controlled"):
             column, group = as_list(params.get("fit_on")) or ("", "")
             has_some = column in self.query.obs.columns and group in read_labels(self.query, column).names
             mask = read_mask(self.query, (column, group), "fit_on") if has_some else np.zeros(self.query.n_obs, bool)

@@ -66,11 +66,11 @@ def _matched(clouds: Sequence[Cells], seed: int) -> np.ndarray:
     return np.minimum(own, ROOM * others).sum(1)
 
 
-def _charts(samples: Sequence[np.ndarray], leader: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _charts(samples: Sequence[np.ndarray], unturned: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Chart each batch at its own Fréchet mean, which undoes any isometry up to a rotation, and find that."""
     means = [geometry.frechet_mean(x) for x in samples]
     clouds = [geometry.to_tangent(mean, x) for mean, x in zip(means, samples, strict=True)]
-    goal, n_dims = clouds[leader], clouds[leader].shape[1]
+    goal, n_dims = clouds[unturned], clouds[unturned].shape[1]
 
     def turn(v: np.ndarray) -> np.ndarray:
         if v is goal or min(len(v), len(goal)) <= n_dims + 1:
@@ -116,9 +116,9 @@ def fit_multilevel(
     kept = {b: np.flatnonzero(inliers(samples[b][:, 1:]))[:CELLS] for b in order}
     samples, strata = ([part[b][kept[b]] for b in order] for part in (samples, strata))
     n, fixed = len(samples), None if reference is None else order.index(reference)
-    leader = n - 1 if fixed is None else fixed  # the largest, whose frame the others take
-    center = geometry.frechet_mean(samples[leader])
-    charts = _charts(samples, leader, seed) if rotate else [(center, np.eye(len(center) - 1))] * n
+    unturned = n - 1 if fixed is None else fixed  # the largest, whose frame the others take
+    center = geometry.frechet_mean(samples[unturned])
+    charts = _charts(samples, unturned, seed) if rotate else [(center, np.eye(len(center) - 1))] * n
     tangents = [geometry.to_tangent(base, x) @ turn for (base, turn), x in zip(charts, samples, strict=True)]
     unit = float(np.sqrt(np.average([v.var(0).sum() for v in tangents], weights=list(map(len, tangents))))) + 1e-12
     clouds = [Cells((v / unit).astype(np.float32), s, np.ones(len(v))) for v, s in zip(tangents, strata, strict=True)]
@@ -133,7 +133,7 @@ def fit_multilevel(
     matched = _matched([cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)], seed)
     maps = [
         _compose(base, center, turn, shifts[b], moves[b], unit).with_(
-            rotated=rotate and b != leader, matched=matched[b]
+            rotated=rotate and b != unturned, matched=matched[b]
         )
         for b, (base, turn) in enumerate(charts)
     ]

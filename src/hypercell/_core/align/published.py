@@ -46,14 +46,14 @@ def fit_published(
     charted = [v @ linear @ chart for v, linear, chart in zip(tangents, linears, charts, strict=True)]
     axes = np.array([principal_axes(v) for v in charted])
     closeness = np.abs(np.einsum("aij,bij->abj", axes, axes)).sum((1, 2))  # the traces of the rotations
-    leader = reference
-    if leader is None:  # the least total rotation; two batches always tie, and then the larger leads
-        leader = max(range(len(samples)), key=lambda b: (closeness[b].round(6), len(samples[b]), dispersions[b]))
+    unturned = reference
+    if unturned is None:  # the least total rotation; two batches always tie, and then it is the larger
+        unturned = max(range(len(samples)), key=lambda b: (closeness[b].round(6), len(samples[b]), dispersions[b]))
 
     maps = []
     for b, (linear, chart) in enumerate(zip(linears, charts, strict=True)):
-        rotates = "rotate" in steps and b != leader and len(samples[b]) > len(chart)
-        turn = axis_rotation(axes[b], axes[leader]) if rotates else np.eye(len(chart))
+        rotates = "rotate" in steps and b != unturned and len(samples[b]) > len(chart)
+        turn = axis_rotation(axes[b], axes[unturned]) if rotates else np.eye(len(chart))
         center, back = charted[b].mean(0), np.linalg.inv(chart)
         fitted = Alignment.affine(means[b], targets[b], linear @ chart @ turn @ back, (center - center @ turn) @ back)
         maps.append(fitted.with_(moves=b != reference, rotated=rotates))

@@ -168,7 +168,7 @@ def draw_map(
     guides, places = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64), inverse(order)
     if tethers.beacons is None:
         tethers = Tethers(None, like(tethers.goals, x), xp.astype(order, xp.int64))
-    else:  # a cell takes over the path lengths of its guide, the nearest cell of the sketch
+    else:  # a cell takes over the path lengths of the nearest cell of the sketch
         beacons, goals = rows[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS].copy()
         tethers = Tethers(places[like(beacons, x)], like(goals, x), guides)
     tensions = schedule.tension[1], schedule.tension[1] / (2 if lineage is None else 1)

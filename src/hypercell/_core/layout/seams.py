@@ -14,6 +14,7 @@ from hypercell._backend import pooling
 
 SQUARE = 0.0125  # of the disk's radius: the eye joins cells in squares of this side that touch
 STRIDE = 0.025  # between the cells in a gap
+WIDEST = 0.2  # a wider gap parts two types, and a line of cells across it would feign a transition
 BETWEEN = 0.06  # a cell with this share of its affinity on the other side may lie in the gap
 TOUCHING = 5.0  # cells' worth of affinity between two pieces; stray cells and doublets give less
 LEAST_PIECE = 0.008  # of the cells
@@ -49,7 +50,7 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
         start, end = (x[np.linalg.norm(x - m, axis=1).argmin()] for x, m in zip(shores, middles[::-1], strict=True))
         way, cells = end - start, np.flatnonzero((across > BETWEEN) & is_free)
         needed = int(np.linalg.norm(way) / STRIDE)
-        if not needed or len(cells) < needed:  # no gap to the eye, or a true one
+        if not 0 < needed <= min(len(cells), WIDEST / STRIDE):  # no gap to the eye, or a true one
             continue
         cells = cells[np.argsort(-across[cells])[:needed]]
         cells = cells[np.argsort(to_b[cells] / (to_a[cells] + to_b[cells]))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from hypercell._backend import (
     Array,
+    argsort,
     blocks,
     like,
     map_blocks,
@@ -12,28 +13,32 @@ from hypercell._backend import (
     take,
     to_host,
 )
-from hypercell._core.clusters import group_centers, whitening
+from hypercell._core.clusters import group_centers, nearest_center, whitening
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.sizes import Bounds, admit, repair
 from hypercell._core.reduce.ward import agglomerate
 
 SMOOTHING_STEPS = 3  # fewer leave prototypes less pure, and more draw rare types into their neighbours
+SMALLEST = 32  # prototypes that any cell may join, since a rare cell's neighbours are often of a common type
 LINKS = 3  # nearest neighbours along which cells merge and move; more lead across types
 
 
 def settle(
     x: Array, assignment: Array, nearby: Array, owners: Array, n_prototypes: int, bounds: Bounds
 ) -> tuple[Array, Array]:
-    """Bring prototypes within bounds, and take a k-means step in which row i considers only owners[nearby[i]].
+    """Bring prototypes within bounds, and take a k-means step in which row i considers owners[nearby[i]].
 
     Also return each row's squared gap to its prototype's centre.
     """
     xp, assignment = namespace(x), repair(x, assignment, n_prototypes, bounds)
-    centers, wanted = group_centers(x, assignment, n_prototypes)[0], xp.empty_like(assignment)
+    (centers, sizes), wanted = group_centers(x, assignment, n_prototypes), xp.empty_like(assignment)
     own, least = xp.empty_like(x[:, 0]), xp.empty_like(x[:, 0])
+    small = argsort(sizes)[:SMALLEST]
+    small, their_centers = xp.astype(small, assignment.dtype), centers[small]
 
     def choose(rows: slice) -> None:
-        options = xp.concat([assignment[rows, None], take(owners, nearby[rows])], axis=1)
+        rare = small[nearest_center(x[rows], their_centers)]
+        options = xp.concat([assignment[rows, None], take(owners, nearby[rows]), rare[:, None]], axis=1)
         gaps = take(centers, options)
         gaps -= x[rows, None]
         costs = xp.vecdot(gaps, gaps)
