@@ -48,7 +48,8 @@ def test_lazily_read_results_equal_those_in_memory(cluster, cells, analysed, sto
 def test_lazy_blocks_run_on_the_backend_that_was_chosen(backend, cells, analysed):
     cells.X = da.from_array(cells.X, (250, 20))
     hc.tl.hyperbolic_embed(cells)
-    assert_allclose(cells.obsm["X_lorentz"].compute(scheduler="threads"), analysed.obsm["X_lorentz"], atol=1e-8)
+    scheduler = "synchronous" if backend == "stand-in" else "threads"  # the stand-in does not reach Dask's threads
+    assert_allclose(cells.obsm["X_lorentz"].compute(scheduler=scheduler), analysed.obsm["X_lorentz"], atol=1e-8)
 
 
 def test_a_store_three_times_the_workers_memory_goes_through(cluster, tmp_path):
@@ -77,8 +78,6 @@ def test_a_store_three_times_the_workers_memory_goes_through(cluster, tmp_path):
 
 
 def test_a_large_store_in_columns_is_refused_before_it_is_read():
-    import dask.array as da
-
     adata = ad.AnnData(da.zeros((100_000, 20_000), chunks=(-1, 1000)))
     with pytest.raises((ValueError, MemoryError), match="Save it as CSR"):
         hc.tl.hyperbolic_embed(adata, use_rep="X")

@@ -152,6 +152,8 @@ def enter(query: AnnData, slot: str, way: Way) -> tuple[Table, np.ndarray]:
             warnings.warn(message, UserWarning, stacklevel=2)
     is_as_stored = not slot.startswith("obsm/") and not ranked and own.names.equals(way.names) and own.table.in_memory
     table = own.table if is_as_stored else through(way.bridge[shared], own, way.names[shared], "The query")
+    if table.lazy and slot.startswith("obsm/"):  # few columns, which every later step reads: rank the genes only once
+        table = Table(table.values.persist())
     check_finite(table, query.obs_names, "The query")
     return table, shared
 

@@ -13,8 +13,9 @@ from hypercell._core.align.loss import ROOM, Target
 from hypercell._core.clusters import POPULATION_CELLS, squared_distances
 
 UNEVEN = 64, 84, 104, 124, 144  # clusters, by turn: so fine that composition leaves no gap within them
-REPLICATES = 1, 2, 4, 8, 16  # controls are the same material, so that any gap between them is a batch effect
+REPLICATES = 1, 2, 4, 8, 16, 32  # controls are the same material, so that any gap between them is a batch effect
 STIFFNESS = 0.03  # the price of strain between neighbouring cells
+UNSEEN = 3  # times that price for controls, whose field has to suit cells that it did not see
 YIELD, HARDENING = 0.44, 6  # that price doubles once distances to neighbours change by this share of their spacing
 OUTLYING = 4.0  # a cluster that would move this many times the usual misfit is as likely to be another type
 RIDGE = 0.0015  # keeps the field small where no cluster asks for it
@@ -101,6 +102,7 @@ def bend(
     variance, hardening = target.compare(cells.at(start)[shared]).variance, 1.0
     ridge = np.full(len(gram), RIDGE + PRIOR_CELLS / n)
     ridge[len(field.offsets) : -1] *= POPULATION_CELLS / rigid.shape[1]  # a linear map has more ways to fit noise
+    stiffness = STIFFNESS * bending.stiffness * (UNSEEN if bending.replicates else 1)
     prior = np.diag(ridge) + RIDGE / variance * gram
     for turn, resolution in enumerate(REPLICATES if bending.replicates else UNEVEN):
         # At first only the others are clustered, so that a type with an effect of its own still finds its counterpart.
@@ -109,7 +111,7 @@ def bend(
             weights, wanted = _targets(cells.at(places)[shared], (places - start)[shared], finer, variance)
             normal, asked = (compared * weights).T @ compared / n + prior, compared.T @ wanted / n
             for _ in range(2):
-                energy = STIFFNESS * bending.stiffness * hardening * strain.energy
+                energy = stiffness * hardening * strain.energy
                 step = np.linalg.solve(normal + energy, asked - energy @ inherited)
                 places = start + features @ step.astype(np.float32)
                 hardening *= np.cbrt(strain.hardening(places) / hardening)  # damped, or it would swing
