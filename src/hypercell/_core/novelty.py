@@ -26,12 +26,14 @@ NOVEL = 0.5  # the score above which a cell gets no label
 # noise gives, plus the second times the offset back. No alignment of the same types left as much as the third.
 LEAST_OFFSET, ECHO, MOST_OFFSET = 0.16, 3.0, 1.9
 FAMILY_OFFSET = 4.0  # a new subtype lies no further than this beyond the limit for its nearest known one
+GUESS = 1.5  # added to the loss of a long move that the batch's mirror image does about as well by
 FOREIGN = 1.6  # the misfit, in a cluster's variance, at which an aligned batch is as likely to be another tissue
 
 
-def foreignness(loss: np.ndarray) -> np.ndarray:
+def foreignness(losses: np.ndarray, doubtful: np.ndarray) -> np.ndarray:
     """Turn what a batch's alignment cost, and left unexplained, into the chance that it has no counterpart at all."""
-    misfit = FLOOR * np.expm1(np.nan_to_num(loss))
+    is_guess = doubtful & (losses[:, -1] < losses[:, 0])
+    misfit = FLOOR * np.expm1(np.nan_to_num(losses[:, -1]) + GUESS * is_guess)
     return misfit / (misfit + FOREIGN)
 
 
@@ -40,9 +42,9 @@ class _Offsets:
     """The ways to some cells from their nearest rows of a cloud, less what the cloud's own slope gives."""
 
     vectors: np.ndarray
-    guides: np.ndarray  # the coordinates of some of those rows, and of others
-    usual: np.ndarray  # the ways to the guides from their own nearest rows
-    places: np.ndarray  # each cell's guides
+    nearest: np.ndarray  # the coordinates of some of those rows, and of others
+    usual: np.ndarray  # the ways to those from their own nearest rows
+    places: np.ndarray  # each cell's places among them
 
     @classmethod
     def of(cls, x: np.ndarray, cloud: Cloud) -> _Offsets:
@@ -57,9 +59,9 @@ class _Offsets:
         own, near = residuals(x, 0)
         more = np.arange(0, len(cloud), len(cloud) // 500 + 1)  # for the scatter, if the cells are few
         rows, places = np.unique(np.append(near[:, ::2], more), return_inverse=True)
-        guides, places = to_host(points[like(rows, points)]), places[: -len(more)].reshape(len(x), -1)
-        usual = residuals(guides, 1)[0]
-        return cls(own - usual[places].mean(1), guides, usual, places)
+        nearest, places = to_host(points[like(rows, points)]), places[: -len(more)].reshape(len(x), -1)
+        usual = residuals(nearest, 1)[0]
+        return cls(own - usual[places].mean(1), nearest, usual, places)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Novelty:
     def of(cls, sample: Cloud, reference: Cloud, covered: float) -> Novelty:
         """Score a sample that is on the host against a reference on the backend, of which it has `covered` a share."""
         forth = _Offsets.of(sample.points, reference)
-        back = _Offsets.of(forth.guides, sample).vectors[forth.places].mean(1)
+        back = _Offsets.of(forth.nearest, sample).vectors[forth.places].mean(1)
         values, axes = np.linalg.eigh(forth.usual.T @ forth.usual / len(forth.usual))
         whitening = axes / np.sqrt(np.maximum(values, 0) + 0.05 * values.mean() + 1e-300)
         peers = search(sample, sample, min(NEIGHBORS, len(sample))).indices

@@ -132,7 +132,7 @@ class Replay:
         foreign, covered = np.zeros(cells.shape[0]), 0.0
         for model, batches in self.fitted[:1]:
             assert model.losses is not None
-            foreign, covered = foreignness(model.losses[:, -1])[batches.codes], model.covered
+            foreign, covered = foreignness(model.losses, model.maps.doubtful)[batches.codes], model.covered
         own, distant = np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud(), covered), 2).values).T
         # The novelty is about the larger of the two, and still ranks the cells of a batch.
         return Coverage(

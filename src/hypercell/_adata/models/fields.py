@@ -123,7 +123,7 @@ class Fields(Model):
                     places[b] = -1
 
         maps, fresh = self.maps, np.flatnonzero(places < 0)
-        losses, covered = np.zeros((len(names), 1)), 1.0
+        losses, covered = np.zeros((len(names), 3)), 1.0
         if len(fresh):
             if lacking := [names[b] for b in fresh if not ours.controls[chosen[b]].all()]:
                 raise ValueError(
@@ -144,7 +144,7 @@ class Fields(Model):
                 bending=align.Bending(replicates=not ours.controls.all(), query=True),
                 seed=seed,
             )
-            losses[fresh], covered = fitted.losses[1:, -1:], fitted.maps.matched[0]
+            losses[fresh], covered = fitted.losses[1:], fitted.maps.matched[0]
             maps, places[fresh] = (
                 align.Alignment.join([maps, fitted.maps]),
                 len(self.batches) + 1 + np.arange(len(fresh)),

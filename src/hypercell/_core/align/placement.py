@@ -78,7 +78,7 @@ def place(batch: Batch, others: Cells, beside: Move, bending: Bending | None, se
     is_guess = is_tested and _mirror_misfit(moved(best.move), target) - best.left.loss < CONVINCING
     is_query = bending is not None and bending.query
     is_sorted = batch.n_populations < min(WITNESSES, target.room.sum()) and best.left.coverage < 3 / 4
-    is_held = is_far and sum([is_sorted, is_guess, is_query]) >= 2  # it may as well be other types, so it stays
+    is_held = is_far and is_sorted and (is_guess or is_query)  # it may as well be other types, so it stays
     if is_held or (is_guess and not is_far):
         best = final = candidates[0]
     if bending is not None and not is_held and not (is_query and is_sorted):

@@ -14,9 +14,8 @@ from hypercell._backend import pooling
 
 SQUARE = 0.0125  # of the disk's radius: the eye joins cells in squares of this side that touch
 STRIDE = 0.025  # between the cells in a gap
-WIDEST = 0.2  # a wider gap parts two types, and a line of cells across it would feign a transition
 BETWEEN = 0.06  # a cell with this share of its affinity on the other side may lie in the gap
-TOUCHING = 5.0  # cells' worth of affinity between two pieces; stray cells and doublets give less
+TOUCHING, PER_CELLS = 5.0, 4000  # cells' worth of affinity between two pieces; stray cells and doublets give less
 LEAST_PIECE = 0.008  # of the cells
 LEAST_CELLS = 1200  # fewer are scattered dots in any map
 
@@ -41,7 +40,8 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
     pool = pooling(piece, piece.max() + 1, np.float32).tocsr()
     ties = (graph @ pool.T).tocsc()  # of each cell with each piece
     links, is_free = (pool @ ties).toarray(), np.ones(len(points), bool)
-    enough = np.minimum(TOUCHING, BETWEEN * np.minimum.outer(*[np.bincount(piece)] * 2))  # less for a small piece
+    touching = TOUCHING * max(len(points) / PER_CELLS, 1)
+    enough = np.minimum(touching, BETWEEN * np.minimum.outer(*[np.bincount(piece)] * 2))  # less for a small piece
     for a, b in zip(*minimum_spanning_tree(-np.triu(links * (links > enough), 1)).nonzero(), strict=True):
         to_a, to_b = ties[:, [a, b]].toarray().T
         across = np.where(piece == a, to_b, 0) + np.where(piece == b, to_a, 0)
@@ -50,7 +50,7 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
         start, end = (x[np.linalg.norm(x - m, axis=1).argmin()] for x, m in zip(shores, middles[::-1], strict=True))
         way, cells = end - start, np.flatnonzero((across > BETWEEN) & is_free)
         needed = int(np.linalg.norm(way) / STRIDE)
-        if not 0 < needed <= min(len(cells), WIDEST / STRIDE):  # no gap to the eye, or a true one
+        if not 0 < needed <= len(cells):  # no gap to the eye, or a true one
             continue
         cells = cells[np.argsort(-across[cells])[:needed]]
         cells = cells[np.argsort(to_b[cells] / (to_a[cells] + to_b[cells]))]
