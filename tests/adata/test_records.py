@@ -132,7 +132,7 @@ def test_a_released_study_and_its_shared_reference_open_and_take_a_projection():
     assert (query.obs["population"].to_numpy() == stored.obs["population"].to_numpy()).mean() > 0.9
     assert hc.get.populations(stored, 3).nunique() == 3
     assert hc.get.abundance(stored)["fdr"].min() > 0.05
-    hc.tl.project(other, reference, labels="branch")
+    hc.tl.project(other, reference, batch_key="batch", labels="branch")
     assert (other.obs["branch_predicted"].astype(str) == stored.obs["branch"].astype(str)).mean() > 0.8
     assert np.corrcoef(other.obs["lineage_time"], stored.obs["lineage_time"])[0, 1] > 0.9
 

@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 from helpers import align, blobs, distances, make, mixing, predicted, same_share, transfer
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.neighbors import NearestNeighbors
 
 import hypercell as hc
 
 
 def task(shared, name):
     adata = ad.read_h5ad(shared / "tasks" / f"{name}.h5ad")
-    return adata, adata.obs["label"].astype(str).to_numpy()
+    return adata, adata.obs["label"].to_numpy(object).astype(str)
 
 
 @pytest.mark.parametrize("kind", ["B", "NK", "CD14"])
@@ -69,10 +68,8 @@ def test_mouse_endocrine_types_meet_their_human_counterparts(shared):
         right = predicted(z[~mouse], label[~mouse], z[mouse]) == label[mouse]
         found.append([right[label[mouse] == kind].mean() for kind in ("alpha", "beta", "delta")])
     assert (np.median(found, axis=0) > 0.8).all()
-    human_neighbors = [
-        (~mouse[NearestNeighbors(n_neighbors=15).fit(x).kneighbors()[1][mouse]]).mean() for x in (adata.X, z[:, 1:])
-    ]
-    assert human_neighbors[1] > 0.2 > 4 * human_neighbors[0]
+    species = adata.obs["batch"].str[:5].astype("category")
+    assert mixing(z, species) > 0.15 > 10 * mixing(adata.X, species)
 
 
 @pytest.mark.parametrize("strength", [1, 3])

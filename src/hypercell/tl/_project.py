@@ -114,7 +114,7 @@ def project(
     reference
         Cells with results, or what :func:`hypercell.get.reference` made of them.
     batch_key
-        The query's batches. By default the reference's columns if the query has them, and otherwise one batch.
+        The query's batches. By default a full reference's columns if the query has them, and otherwise one batch.
         A batch takes the stored map of a reference batch if it has its name and lies among its cells.
     fit_on
         The query's controls, as in :func:`hpa_align`. By default those of the same column, if the reference was fitted

@@ -15,9 +15,10 @@ from hypercell._core.clusters import POPULATION_CELLS, squared_distances
 UNEVEN = 64, 84, 104, 124, 144  # clusters, by turn: so fine that composition leaves no gap within them
 REPLICATES = 1, 2, 4, 8, 16, 32  # controls are the same material, so that any gap between them is a batch effect
 STIFFNESS = 0.03  # the price of strain between neighbouring cells
-UNSEEN = 3  # times that price for controls, whose field has to suit cells that it did not see
+WARPED = 0.1  # times that price, between frames that were embedded apart
 YIELD, HARDENING = 0.44, 6  # that price doubles once distances to neighbours change by this share of their spacing
 OUTLYING = 4.0  # a cluster that would move this many times the usual misfit is as likely to be another type
+FARTHEST = 18.0  # the squared move, in variances, beyond which a query's cluster is a new type and is not drawn in
 RIDGE = 0.0015  # keeps the field small where no cluster asks for it
 
 
@@ -26,6 +27,7 @@ class Bending(NamedTuple):
 
     stiffness: float = 1.0
     replicates: bool = False  # controls
+    warped: bool = False  # embedded apart, each in its own way; rotating them presumed like compositions
     query: bool = False  # one of few types neither bends nor goes far, which would hide that they are new
 
 
@@ -71,7 +73,9 @@ class _Strain:
         return 1 + min(change / YIELD, 2) ** HARDENING
 
 
-def _targets(cells: Cells, moved: np.ndarray, target: Target, variance: float) -> tuple[np.ndarray, np.ndarray]:
+def _targets(
+    cells: Cells, moved: np.ndarray, target: Target, variance: float, farthest: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Give each cell, which has `moved` so far, a weight, and that times the displacement that its clusters ask for."""
     found, others = target.compare(cells), target.census.counts
     own = found.own
@@ -80,6 +84,7 @@ def _targets(cells: Cells, moved: np.ndarray, target: Target, variance: float) -
     outlying = squares / (OUTLYING * (variance + found.chance))
     excess = own.counts / own.counts.sum() / (ROOM * others / others.sum())
     trust = others / (others + PRIOR_CELLS) / (1 + outlying**2) / (1 + excess**2)
+    trust *= squares - found.chance < farthest
     columns = np.c_[np.ones(len(trust)), found.stretches, found.gaps - found.stretches[:, None] * own.means]
     sums = own.membership.T @ (trust[:, None] * columns).astype(np.float32)
     weights, slopes, offsets = np.split(sums, [1, 2], axis=1)
@@ -102,13 +107,15 @@ def bend(
     variance, hardening = target.compare(cells.at(start)[shared]).variance, 1.0
     ridge = np.full(len(gram), RIDGE + PRIOR_CELLS / n)
     ridge[len(field.offsets) : -1] *= POPULATION_CELLS / rigid.shape[1]  # a linear map has more ways to fit noise
-    stiffness = STIFFNESS * bending.stiffness * (UNSEEN if bending.replicates else 1)
+    farthest = FARTHEST if bending.query else np.inf
+    usual = np.inf if bending.warped else variance  # no gap between such frames is too large to be believed
+    stiffness = STIFFNESS * bending.stiffness * (WARPED if bending.warped else 1)
     prior = np.diag(ridge) + RIDGE / variance * gram
-    for turn, resolution in enumerate(REPLICATES if bending.replicates else UNEVEN):
+    for turn, resolution in enumerate(REPLICATES if bending.replicates or bending.warped else UNEVEN):
         # At first only the others are clustered, so that a type with an effect of its own still finds its counterpart.
         finer = Target(target.others, resolution, rng, cells.at(places)[shared] if turn else None)
         for _ in range(2):
-            weights, wanted = _targets(cells.at(places)[shared], (places - start)[shared], finer, variance)
+            weights, wanted = _targets(cells.at(places)[shared], (places - start)[shared], finer, usual, farthest)
             normal, asked = (compared * weights).T @ compared / n + prior, compared.T @ wanted / n
             for _ in range(2):
                 energy = stiffness * hardening * strain.energy

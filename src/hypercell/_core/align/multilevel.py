@@ -128,7 +128,7 @@ def fit_multilevel(
         moves = _place_groups(clouds, level, fixed, None, seed)
         clouds = [cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)]
         shifts = [shift.then(move.shift) for shift, move in zip(shifts, moves, strict=True)]
-    moves = _place_groups(clouds, np.arange(n), fixed, bending, seed)
+    moves = _place_groups(clouds, np.arange(n), fixed, bending and bending._replace(warped=rotate), seed)
 
     matched = _matched([cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)], seed)
     maps = [
