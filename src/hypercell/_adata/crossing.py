@@ -94,7 +94,7 @@ def _as_transformed(query: AnnData, slot: str, own: Expression, way: Way, names:
         return own
     columns, wanted = locate(names, own.names, "The query"), way.cofactors[way.names.get_indexer(names)]
     cofactors = find_cofactors(query, slot if lookup(query, slot) is not None and "obsm/" not in slot else "X", names)
-    if np.array_equal(cofactors, wanted) or (cofactors is None and looks_logged(own.table.glimpse()[:, columns])):
+    if looks_logged(own.table.glimpse()[:, columns]) if cofactors is None else np.array_equal(cofactors, wanted):
         return own
 
     def convert(rows: Any) -> np.ndarray:

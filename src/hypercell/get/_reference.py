@@ -149,6 +149,6 @@ def reference(adata: AnnData, labels: str | Sequence[str] | None = None, *, rng:
         for key, found in records.items()
     }
     uns[REFERENCE] = Record("get.reference", params, None, summary, name_run(record.run, params))
-    stored = {key: found.stored() for key, found in uns.items()}
+    stored: dict[str, object] = {key: found.stored() for key, found in uns.items()}
     stored |= {f"{name}_colors": colors for name in columns if (colors := read_palette(adata, name))}
     return AnnData(obs=pd.DataFrame(obs, np.arange(len(means)).astype(str)), obsm=obsm, uns=stored)

@@ -103,7 +103,7 @@ def abundance(
     frame, limit = pd.DataFrame({"log2 change": changes}), np.nanmax(np.abs([*changes[np.isfinite(changes)], 1]))
     rows, n_columns = visible(ball, frame, None), -(-len(top) // 2)
     figure = plt.figure(figsize=(DISK_INCHES + 0.6 + PANEL_INCHES * n_columns, DISK_INCHES), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=[DISK_INCHES + 0.6, PANEL_INCHES * n_columns])
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[DISK_INCHES + 0.6, PANEL_INCHES * n_columns])[0]
     title = (
         f"log2 change, for each unit of {condition}" if levels is None else f"log2 change, {levels[1]} over {levels[0]}"
     )
@@ -125,7 +125,8 @@ def abundance(
         _draw_shares(ax, record, table.index.get_loc(name), colors)
         ax.set_title(f"{heading}\n{figures}", size="small", parse_math=False)
         if own.any():
-            disk.text(*np.median(ball[own], axis=0), name, weight="bold", ha="center", va="center")
+            x, y = np.median(ball[own], axis=0)
+            disk.text(x, y, name, weight="bold", ha="center", va="center")
     for ax in panels[len(top) :]:
         ax.remove()
     right.supylabel("% of the sample's cells", size="medium")

@@ -91,6 +91,6 @@ def hierarchy(
         draw_geodesics(ax, *ends, color="0.35", linewidth=0.9)
         draw_disk(ax, 2, {})
         for tip, point in zip(tips, points * (NAMES / REACH), strict=True) if len(tips) <= MOST_NAMED else ():
-            ax.text(*point, tree.names[tip], size="x-small", ha="center", va="center")
+            ax.text(point[0], point[1], tree.names[tip], size="x-small", ha="center", va="center")
         spread_labels(ax, list(ax.texts))
     return finish(panels, show=show, return_fig=return_fig)

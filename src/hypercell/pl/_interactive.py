@@ -56,7 +56,7 @@ def _picture(ball: np.ndarray, rgba: np.ndarray, title: str, legend: list[tuple[
     from matplotlib.patches import Patch
 
     ax = Figure((pixels / 100,) * 2, dpi=100).add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    ax.scatter(*ball.T, c=rgba, s=np.clip(30_000 / len(ball), 0.5, 20), linewidths=0)
+    ax.scatter(ball[:, 0], ball[:, 1], c=rgba, s=np.clip(30_000 / len(ball), 0.5, 20), linewidths=0)
     draw_disk(ax, 2)
     if legend:
         texts, colors = zip(*legend, strict=True)

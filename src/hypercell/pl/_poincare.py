@@ -153,8 +153,8 @@ def poincare(
     if options.get("mask_obs") is not None:
         options["mask_obs"] = read_mask(adata, options["mask_obs"], "mask_obs")
     if reference is not None:
-        for name in (name for name in color if is_labels(frame[name])):
-            borrow_palette(adata, name, reference)
+        for column in (name for name in color if is_labels(frame[name])):
+            borrow_palette(adata, column, reference)
 
     inside = (
         np.arange(adata.n_obs)
@@ -168,7 +168,7 @@ def poincare(
     panels, _ = scatter(adata, ball[rows], frame.iloc[rows], color, for_rows(options, rows, adata.n_obs))
 
     means = geometry.to_ball(group_means(points, groups.cells.codes, len(groups.cells))) if groups else None
-    for ax, name in zip(panels, color or [None], strict=True):
+    for ax, name in zip(panels, [*color] if color else [None], strict=True):
         labels = list(ax.texts)
         if len(behind):
             draw_backdrop(ax, behind[visible(behind, pd.DataFrame(), None)], area)

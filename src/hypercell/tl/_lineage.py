@@ -86,7 +86,7 @@ def lineage(
     """
     source, seed, named = read_cells(adata, use_rep), as_seed(rng), None if tips is None else _named(adata, tips)
     claim(adata, key_added, STEPS[LINEAGE])
-    ends = named and {name: find_cells(adata, tip, "tips") for name, tip in named.items()}
+    ends = {name: find_cells(adata, tip, "tips") for name, tip in (named or {}).items()}
     fitted, tree = trace(source, find_cells(adata, root, "root"), seed, ends or None)
     names = _branch_names(tree, list(named or (f"fate {i + 1}" for i in range(len(tree.leaves)))))
     found = (model := Branching(fitted, names)).follow(source.table)

@@ -50,7 +50,7 @@ def _place_groups(
 ) -> list[Move]:
     """Give the clouds of each group one move."""
     group = np.unique(group, return_inverse=True)[1]
-    pools = [Cells.pooled([clouds[b] for b in np.flatnonzero(group == g)]) for g in range(group.max() + 1)]
+    pools = [Cells.pooled([clouds[b] for b in np.flatnonzero(group == g).tolist()]) for g in range(group.max() + 1)]
     batches = run_all(lambda pool: Batch.of(pool.points, pool.strata, seed), pools, group)
     fixed = None if reference is None else group[reference]
     moves = _about_their_means(batches, place_all(batches, fixed, bending, seed), fixed)
