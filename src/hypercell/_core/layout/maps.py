@@ -36,7 +36,7 @@ LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
 # Widths here are relative to the sketch's. Strong tethers and attraction settle the order first, and then let go.
 # Attraction ends a little under t-SNE's, which gives the cells as much of the frame as UMAP does.
 # A rooted map has only the way round the disk to grow in, and a wider kernel makes it use that.
-FREE = Schedule(400, width=(3, 1), exaggeration=(12, 0.88), tension=(0.5, 0.02))
+FREE = Schedule(400, width=(3, 1), exaggeration=(12, 0.91), tension=(0.5, 0.02))
 ROOTED = Schedule(400, width=(3, 1.4), exaggeration=(4, 0.85), tension=(1.0, 0.1))
 REFINING_STEPS, REFINING_EXAGGERATION = 250, 3  # fewer steps lose neighbours, and less attraction the global order
 STEM = 0.6  # the radius within which half of the fates have parted, so that a long stem leaves them room
