@@ -12,7 +12,6 @@ from hypercell._core.clusters import principal_axes, squared_distances
 from hypercell._core.modalities.coupling import directions, guessed_cost, held_out, profiles, relative_cost, transport
 from hypercell._core.modalities.side import N_COMPS, Side
 
-N_ROUNDS = 2
 LINKS_IN_PLAN = 0.85  # their share of the cost; with less, a plan drifts where compositions differ
 LINKS_IN_SPACE = 0.6  # and of the variance
 RIDGE, GUESS_RIDGE = 0.02, 10.0  # of the mean variance; a match by shape holds only in the leading components
@@ -98,21 +97,24 @@ def _first_plans(sides: list[Side], rng: np.random.Generator) -> tuple[Plans, Pl
     )
 
 
+def _second_plans(sides: list[Side], linked: Plans, guessed: Plans, ridge: float) -> Plans:
+    """Couple the sides again, now also by the canonical directions of the first plans."""
+    first, second = linked | guessed, {}
+    maps = _canonical(sides, first, ridge)
+    placed = [side.means(side.cells) @ matrix - offset for side, (matrix, offset) in zip(sides, maps, strict=True)]
+    for (i, j), plan in first.items():
+        by_links = relative_cost(*profiles(sides[i], sides[j], plan))
+        by_directions = relative_cost(placed[i], placed[j])
+        share = LINKS_IN_PLAN if (i, j) in linked else 0.0
+        second[i, j] = transport(share * by_links + (1 - share) * by_directions, sides[i], sides[j])
+    return second
+
+
 def fit_joint(sides: list[Side], rng: np.random.Generator) -> Joint:
     """Find one space for two or more sides."""
     linked, guessed = _first_plans(sides, rng)
-    plans, ridge = linked | guessed, GUESS_RIDGE if guessed else RIDGE
-    for _ in range(N_ROUNDS - 1):
-        placed = [
-            s.means(s.cells) @ matrix - offset
-            for s, (matrix, offset) in zip(sides, _canonical(sides, plans, ridge), strict=True)
-        ]
-        for (i, j), plan in plans.items():
-            share = LINKS_IN_PLAN * ((i, j) in linked)
-            cost = share * relative_cost(*profiles(sides[i], sides[j], plan)) + (1 - share) * relative_cost(
-                placed[i], placed[j]
-            )
-            plans[i, j] = transport(cost, sides[i], sides[j])
+    ridge = GUESS_RIDGE if guessed else RIDGE
+    plans = _second_plans(sides, linked, guessed, ridge)
 
     maps, cells, weight = [], [], np.sqrt(LINKS_IN_SPACE / (1 - LINKS_IN_SPACE))
     for side, (own, center), (scales, mean) in zip(
