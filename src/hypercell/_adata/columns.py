@@ -64,7 +64,8 @@ def read_batches(adata: AnnData, key: str | Sequence[str]) -> Labels:
             raise ValueError("`batch_key` names no column.")
         return Labels.crossed([read_batches(adata, name) for name in dict.fromkeys(keys)])
     column = read_column(adata, key)
-    n_values, numbers = column.nunique(), column.dropna().to_numpy() if column.dtype.kind in "fiu" else np.zeros(0)
+    n_values = column.nunique()
+    numbers = column.dropna().to_numpy() if column.dtype.kind in "fiu" else np.zeros(0)
     if n_values > FEW_BATCHES and (
         n_values * FEW_CELLS > len(column) or (numbers % 1).any() or (len(numbers) and n_values > MAX_NUMBERED)
     ):
@@ -84,7 +85,8 @@ def read_batches(adata: AnnData, key: str | Sequence[str]) -> Labels:
 
 def read_fitted_batches(adata: AnnData, record: Record) -> Labels:
     """Read the batches of an alignment, coded as its model has them."""
-    keys, names = as_list(record.params["batch_key"]), record.model.parts()["batches"]
+    keys = as_list(record.params["batch_key"])
+    names = record.model.parts()["batches"]
     found = read_batches(adata, keys) if set(keys) <= set(adata.obs.columns) else None
     if found is None or ((places := pd.Index(names).get_indexer(found.names)) < 0).any():
         raise ValueError(f"The batches in {listing(keys)} were renamed or dropped after {record.step}. Restore them.")

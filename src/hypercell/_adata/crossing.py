@@ -27,10 +27,8 @@ if TYPE_CHECKING:
 FIT_CELLS = 10_000  # of the reference, from which the way is learned
 LEAST_GENES, LEAST_VARIABLES = 30, 0.75  # that the query needs: a number of genes, or a share of other variables
 MAX_RATIO = 3.0  # by which a typical new cell may be longer or shorter than any of the reference's
-EXPECTED, PADDED = (
-    20,
-    0.3,
-)  # a query was padded if it lacks this share of the genes that so many of its cells should show
+EXPECTED = 20
+PADDED = 0.3  # a query was padded if it lacks this share of the genes that so many of its cells should show
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,9 @@ def learn_way(reference: AnnData, slot: str, *, ranked: bool) -> tuple[Way, Expr
     """Learn the way from the reference's ranks or values to its matrix in `slot`, if it has them."""
     if (expression := read_unscaled(reference) if ranked else read_values(reference, slot)) is None:
         return None
-    names, var, theirs = reference.var_names, read_var(reference), read_table(reference, slot)
+    names = reference.var_names
+    var = read_var(reference)
+    theirs = read_table(reference, slot)
     is_direct = not slot.startswith("obsm/")
     if "highly_variable" in var.columns and not is_direct and var["highly_variable"].sum() >= LEAST_GENES:
         names = names[var["highly_variable"].to_numpy(bool)]
@@ -92,7 +92,8 @@ def _as_transformed(query: AnnData, slot: str, own: Expression, way: Way, names:
     """Give markers the reference's arcsinh, if they are raw or have other cofactors."""
     if way.cofactors is None:
         return own
-    columns, wanted = locate(names, own.names, "The query"), way.cofactors[way.names.get_indexer(names)]
+    columns = locate(names, own.names, "The query")
+    wanted = way.cofactors[way.names.get_indexer(names)]
     cofactors = find_cofactors(query, slot if lookup(query, slot) is not None and "obsm/" not in slot else "X", names)
     if looks_logged(own.table.glimpse()[:, columns]) if cofactors is None else np.array_equal(cofactors, wanted):
         return own
@@ -107,7 +108,8 @@ def _as_transformed(query: AnnData, slot: str, own: Expression, way: Way, names:
 def _check_alike(x: np.ndarray, way: Way, shared: np.ndarray) -> None:
     """Refuse values that plainly went through other steps."""
     length = np.median(np.linalg.norm(x, axis=1)) / np.sqrt(shared.mean())
-    means, (least, usual, most) = way.bridge.means, way.lengths
+    means = way.bridge.means
+    least, usual, most = way.lengths
     is_centered = np.linalg.norm(means) < usual / MAX_RATIO and way.bridge.detected.mean() < 1 - CENTERED
     if are_counts(x) and 1 < x.max() < MAX_COUNT and not way.counted:
         problem = "the query holds raw counts, and the reference does not. Transform it as the reference was"
@@ -178,9 +180,12 @@ def _brought(query: AnnData, slot: str, width: int) -> Table | None:
 
 def _exact(query: AnnData, reference: AnnData, slot: str, found: Crossing) -> Table | None:
     """Give exact places to the reference's own cells, or to a query whose genes bear out the array that it brings."""
-    theirs, twin = read_table(reference, slot), found.twin or read_table(reference, slot)
-    rows, some = found.query.glimpse_rows(200), theirs.glimpse_rows(200)
-    placed, usual = found.query.take(rows), np.mean((twin.take(some) - theirs.take(some)) ** 2)
+    theirs = read_table(reference, slot)
+    twin = found.twin or read_table(reference, slot)
+    rows = found.query.glimpse_rows(200)
+    some = theirs.glimpse_rows(200)
+    placed = found.query.take(rows)
+    usual = np.mean((twin.take(some) - theirs.take(some)) ** 2)
     tolerance = 1e-6 * theirs.take(some).var(0).mean()
     if reference.obs_names.is_unique and query.n_obs <= reference.n_obs:
         same = reference.obs_names.get_indexer(query.obs_names)
@@ -210,7 +215,8 @@ def cross(query: AnnData, reference: AnnData, slot: str) -> Crossing:
         found = Crossing(table, Table(twin.load()))
         return replace(found, query=exact, twin=None) if (exact := _exact(query, reference, slot, found)) else found
 
-    brought, key = _brought(query, slot, read_table(reference, slot).shape[1]), slot.removeprefix("obsm/")
+    brought = _brought(query, slot, read_table(reference, slot).shape[1])
+    key = slot.removeprefix("obsm/")
     variances = [np.asarray(adata.uns.get("pca", {}).get("variance", np.nan)) for adata in (query, reference)]
     if brought and (key not in PCA_KEYS or np.array_equal(variances[0], variances[1])):
         return Crossing(brought)

@@ -35,7 +35,8 @@ class Design:
 
     def check(self) -> None:
         """Refuse a batch that has no controls, or none in a stratum that another batch has."""
-        rows, batches = np.flatnonzero(self.controls), self.batches
+        rows = np.flatnonzero(self.controls)
+        batches = self.batches
         present = self.strata[rows].tally(batches.codes[rows], len(batches)).toarray() > 0
         if len(empty := batches.names[~present.any(1)]):
             raise ValueError(f"`fit_on` selects no cell of {listing(empty)}. Every batch needs some.")

@@ -42,10 +42,12 @@ class Expression:
 
 def _unscaled(adata: AnnData) -> Expression | None:
     """Undo a scaling of `.X`: by what scanpy stored, or else from each gene's pile of zeros and its least counts."""
-    table, var = read_table(adata, "X"), read_var(adata)
+    table = read_table(adata, "X")
+    var = read_var(adata)
     x = table.glimpse()
     if {"mean", "std"} <= set(var.columns) and np.isfinite(var[["mean", "std"]].to_numpy(float)).all():
-        mean, std = var["mean"].to_numpy(float), np.where(var["std"] > 0, var["std"], 1)
+        mean = var["mean"].to_numpy(float)
+        std = np.where(var["std"] > 0, var["std"], 1)
         if x.min() >= 0:  # as it is, or scaled with zero_center=False
             is_scaled = np.abs(x.mean(0) - mean / std).sum() < np.abs(x.mean(0) - mean).sum() / 2
             return Expression(table, var.index, *((0 * mean, std) if is_scaled else ()))

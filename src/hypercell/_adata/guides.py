@@ -16,12 +16,14 @@ from hypercell._core.neighbors import NEIGHBORS, Cloud, Neighbors, search, vote
 
 
 def _search(cloud: Cloud, rows: Array) -> Array:
-    near, xp = search(cloud, Cloud(rows, cloud.hyperbolic), min(NEIGHBORS, len(cloud))), namespace(rows)
+    near = search(cloud, Cloud(rows, cloud.hyperbolic), min(NEIGHBORS, len(cloud)))
+    xp = namespace(rows)
     return xp.concat([xp.astype(part, xp.float64) for part in (near.indices, near.distances)], axis=1)
 
 
 def _unpacked(found: Array) -> Neighbors:
-    xp, k = namespace(found), found.shape[1] // 2
+    xp = namespace(found)
+    k = found.shape[1] // 2
     return Neighbors(xp.astype(found[:, :k], xp.int64), xp.astype(found[:, k:], xp.float32))
 
 
@@ -34,8 +36,10 @@ def _vote(codes: Array, found: Array) -> Array:
 
 
 def _vote_within(codes: Array, found: Array) -> Array:
-    near, (groups, parts) = _unpacked(found), to_host(codes).T
-    winners, indices = vote(near, groups)[0], to_host(near.indices)
+    near = _unpacked(found)
+    groups, parts = to_host(codes).T
+    winners = vote(near, groups)[0]
+    indices = to_host(near.indices)
     nearest = np.take_along_axis(indices, (groups[indices] == winners[:, None]).argmax(1)[:, None], axis=1)
     return like(parts[nearest].astype(float), found)
 

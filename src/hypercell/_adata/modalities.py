@@ -61,7 +61,8 @@ class Features:
     @classmethod
     def of(cls, name: str, side: AnnData, links: list[list[str]]) -> Features:
         """Keep the linked features, and the highly variable ones or else those of most variance."""
-        table, wanted = read_table(side, "X"), pd.Index([feature for link in links for feature in link], dtype=object)
+        table = read_table(side, "X")
+        wanted = pd.Index([feature for link in links for feature in link], dtype=object)
         if (missing := (places := locate(wanted, side.var_names, repr(name))) < 0).any():
             raise KeyError(f"{name!r} has no feature {listing(wanted[missing])}. A link follows the modalities' order.")
         if look_raw(some := np.nan_to_num(table.glimpse(), posinf=0, neginf=0)):

@@ -70,7 +70,8 @@ def _lorentz(table: Table, record: Record, slot: str) -> Table:
 
 def read(adata: AnnData, slot: str) -> Source:
     """Read a matrix that is finite and in a known geometry."""
-    table, key = read_table(adata, slot), slot.removeprefix("obsm/")
+    table = read_table(adata, slot)
+    key = slot.removeprefix("obsm/")
     record = find_record(adata, key) if key != slot else None
     check_finite(table, adata.obs_names, spelled(slot))
     source = Source(slot, table, record)

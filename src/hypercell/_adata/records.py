@@ -104,9 +104,11 @@ def find_record(adata: AnnData, key: str) -> Record | None:
         raise ValueError(
             f"uns[{key!r}] has format {found}, and this hypercell reads up to {FORMAT}. Upgrade hypercell."
         )
-    step, n_parts = parts.pop("step"), parts.pop("n_parts", np.inf)
+    step = parts.pop("step")
+    n_parts = parts.pop("n_parts", np.inf)
     if _count(parts) < n_parts:
         return None
     parts = format_1.upgraded(step, parts, adata.n_obs) if found == 1 else parts
-    source, model = parts.pop("source", None), Model.load(parts.pop("model"), key)
+    source = parts.pop("source", None)
+    model = Model.load(parts.pop("model"), key)
     return Record(step, parts.pop("params", {}), Origin(**source) if source else None, model, parts.pop("run"), parts)

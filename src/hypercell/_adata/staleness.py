@@ -22,9 +22,11 @@ def _strangers(origin: Origin, table: Table) -> np.ndarray:
     """List rows that have no recorded hash. Of a matrix that is not in memory, only a few are read."""
     assert origin.hashes is not None
     if table.in_memory or origin.ceiling is not None:
-        rows, hashes = np.arange(table.shape[0]), table.hashes()
+        rows = np.arange(table.shape[0])
+        hashes = table.hashes()
     else:
-        rows, hashes = table.glimpse_rows(PROBES), row_hashes(table.glimpse(PROBES))
+        rows = table.glimpse_rows(PROBES)
+        hashes = row_hashes(table.glimpse(PROBES))
     if np.array_equal(np.sort(hashes), origin.hashes):
         return rows[:0]
     return rows[~np.isin(hashes, origin.hashes) & (hashes <= (origin.ceiling or np.inf))]

@@ -37,7 +37,8 @@ def _nests(inner: Labels, outer: Labels) -> bool:
 def _by_sample(adata: AnnData, key: str, samples: Labels, sample: str) -> pd.Series:
     """Read a column that has one value for each sample."""
     column = read_column(adata, key)
-    codes, firsts = pd.factorize(column)[0], np.unique(samples.codes, return_index=True)[1]
+    codes = pd.factorize(column)[0]
+    firsts = np.unique(samples.codes, return_index=True)[1]
     if (bad := (codes < 0) | (np.isinf(column) if column.dtype.kind == "f" else False)).any():
         raise ValueError(f"obs[{key!r}] is missing for {bad.sum()} cell(s). Label or remove them.")
     if len(mixed := np.unique(samples.codes[codes != codes[firsts][samples.codes]])):
@@ -72,11 +73,13 @@ def _moved_together(adata: AnnData, record: Record, samples: Labels) -> list[str
 def read_study(adata: AnnData, condition: str, sample: str, covariates: Sequence[str], tree: Record) -> Study:
     """Read the design of a test on the populations of a `tree`."""
     samples = read_batches(adata, sample)
-    values, levels = _by_sample(adata, condition, samples, sample), None
+    values = _by_sample(adata, condition, samples, sample)
+    levels = None
     if values.dtype.kind in "fiu" and values.nunique() > 1:
         numbers = values.to_numpy(float)
     elif len(labels := Labels.of(values)) == 2:
-        numbers, levels = labels.codes.astype(float), labels.names
+        numbers = labels.codes.astype(float)
+        levels = labels.names
     else:
         raise ValueError(f"obs[{condition!r}] must be a number or have two groups, and has {listing(labels.names)}.")
     if len(sizes := np.unique(numbers, return_counts=True)[1]) == 2 and sizes.min() < 2:

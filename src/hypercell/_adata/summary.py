@@ -27,9 +27,11 @@ def read_summary(adata: AnnData) -> Summary | None:
 
 def stand_in(reference: AnnData, summary: Summary) -> AnnData:
     """Draw cells, always the same ones, with the reference's results."""
-    rng, sizes = np.random.default_rng(0), reference.obs["size"].to_numpy()
+    rng = np.random.default_rng(0)
+    sizes = reference.obs["size"].to_numpy()
     rows = np.repeat(np.arange(len(sizes)), np.maximum(sizes * CELLS // sizes.sum(), LEAST_CELLS))
-    spreads, noise = reference.obsm["spreads"][rows], np.zeros(len(summary.covariance))
+    spreads = reference.obsm["spreads"][rows]
+    noise = np.zeros(len(summary.covariance))
     cells = reference.obsm[SOURCE][rows] + spreads[:, :1] * rng.multivariate_normal(
         noise, summary.covariance, len(rows), "ignore"
     )

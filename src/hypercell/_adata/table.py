@@ -59,7 +59,8 @@ class Table:
         if not cls(values).lazy:
             return cls(values)
         if values.numblocks[1] > 1:  # as a CSC store has: its blocks have to be joined into whole rows
-            what, remedy = "A block of whole rows of this lazy matrix", "Save it as CSR, or in chunks of fewer cells."
+            what = "A block of whole rows of this lazy matrix"
+            remedy = "Save it as CSR, or in chunks of fewer cells."
             require_memory(8.0 * values.chunksize[0] * values.shape[1], what, remedy)
         return cls(values.rechunk({1: -1}))
 
@@ -87,7 +88,8 @@ class Table:
         self, function: Callable[..., np.ndarray], width: int, *columns: np.ndarray, in_slabs: bool = False
     ) -> Table:
         """Apply a row-wise function that gives `width` floats a row, lazily if the table is lazy."""
-        x, columns = self.values, tuple(column[:, None] for column in columns)
+        x = self.values
+        columns = tuple(column[:, None] for column in columns)
         if self.lazy:
             import dask.array as da
             from dask import delayed

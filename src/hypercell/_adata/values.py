@@ -48,7 +48,8 @@ def _clocks(x: np.ndarray, var: pd.DataFrame) -> np.ndarray:
     """Mark the channels that are called Time, or that only ever rise from one event to the next in a file."""
     names = [var.index, *(var[key] for key in ("channel", "$PnN", "pnn") if key in var.columns)]
     named = np.any([[bool(re.search(r"(?i)(^|[^a-z])time($|[^a-z])", str(n))) for n in some] for some in names], axis=0)
-    rises, falls = (np.diff(x, axis=0) > 0).sum(0), (np.diff(x, axis=0) < 0).sum(0)
+    rises = (np.diff(x, axis=0) > 0).sum(0)
+    falls = (np.diff(x, axis=0) < 0).sum(0)
     return named | (rises > 20 * (falls + 1))
 
 

@@ -25,7 +25,8 @@ def blocks(x: Array, width: int, n_rows: int | None = None) -> list[slice]:
         entries = 1 << (max(free // BYTES_PER_ENTRY, 1).bit_length() - 1)  # a power of two, to be the same each run
     else:
         entries = TORCH_CPU_BLOCK
-    n, step = x.shape[0] if n_rows is None else n_rows, max(entries // max(width, 1), 64)
+    n = x.shape[0] if n_rows is None else n_rows
+    step = max(entries // max(width, 1), 64)
     return [slice(start, min(start + step, n)) for start in range(0, max(n, 1), step)]
 
 

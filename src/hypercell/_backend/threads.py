@@ -92,7 +92,9 @@ def run_all(work: Callable[[Item], Result], items: Sequence[Item], x: Array, lab
     """Do `work` on each item, with the help of any idle threads if `x` is on the host. Calls may nest."""
     if len(items) < 2 or not _is_threaded(x):
         return list(map(work, progress(items, label)))
-    turns, lock, results = iter(progress(range(len(items)), label)), threading.Lock(), dict[int, Result]()
+    turns = iter(progress(range(len(items)), label))
+    lock = threading.Lock()
+    results = dict[int, Result]()
 
     def drain() -> None:
         while not _local.end.is_set():

@@ -70,10 +70,12 @@ def _evened(counts: np.ndarray, totals: np.ndarray, model: LinearModel) -> np.nd
 
 def _adjusted(counts: np.ndarray, totals: np.ndarray, model: LinearModel, rng: np.random.Generator) -> np.ndarray:
     """Give each row its p-value, that adjusted for all rows, and its strength among them."""
-    parts, sizes = _evened(counts, totals, model) @ model.basis, counts.sum(1)
+    parts = _evened(counts, totals, model) @ model.basis
+    sizes = counts.sum(1)
     squares = np.vecdot(parts, parts)
     prior, worth = _prior((squares - parts[:, 0] ** 2) / model.freedom, sizes, model.freedom)
-    freedom, weights = model.freedom + worth, np.minimum(sizes / totals.sum(), 1 / 4) ** EMPHASIS
+    freedom = model.freedom + worth
+    weights = np.minimum(sizes / totals.sum(), 1 / 4) ** EMPHASIS
 
     def t_values(effects: np.ndarray) -> np.ndarray:
         return np.abs(effects) / np.sqrt((np.maximum(squares - effects**2, 0) + worth * prior) / freedom)
@@ -113,10 +115,13 @@ def _joined(
     tree: Dendrogram, calls: list[int], signs: np.ndarray, sizes: np.ndarray, adjusted: np.ndarray
 ) -> list[int]:
     """Replace calls by a node above them that they mostly fill, all in one direction, and that is as clear itself."""
-    filled, worst = np.zeros((len(sizes), 2)), np.zeros(len(sizes))
-    filled[calls, signs.astype(int)], worst[calls] = sizes[calls], adjusted[calls]
+    filled = np.zeros((len(sizes), 2))
+    worst = np.zeros(len(sizes))
+    filled[calls, signs.astype(int)] = sizes[calls]
+    worst[calls] = adjusted[calls]
     for node, pair in enumerate(tree.children, tree.n_leaves):
-        filled[node], worst[node] = filled[node] + filled[pair].sum(0), max(worst[node], worst[pair].max())
+        filled[node] = filled[node] + filled[pair].sum(0)
+        worst[node] = max(worst[node], worst[pair].max())
     is_whole = (filled.min(1) == 0) & (filled.max(1) > FILLED * sizes) & (adjusted <= np.maximum(worst, 1 / ROTATIONS))
     joined = []
     for call in calls:
@@ -133,7 +138,8 @@ def find_changes(tree: Dendrogram, leaves: np.ndarray, model: LinearModel, rng: 
     A node with over half of the cells is not tested: that it changes means that the others do.
     """
     counts = left = tree.totals(leaves.astype(float))
-    sizes, found = counts.sum(1), np.full((len(counts), 3), np.nan)
+    sizes = counts.sum(1)
+    found = np.full((len(counts), 3), np.nan)
     largest = np.argsort(-sizes, kind="stable")[:MAX_NODES]
     largest = largest[(sizes[largest] >= LEAST_CELLS * leaves.shape[1]) & (2 * sizes[largest] <= sizes[-1])]
     calls: list[int] = []
@@ -149,7 +155,8 @@ def find_changes(tree: Dendrogram, leaves: np.ndarray, model: LinearModel, rng: 
     calls = _joined(tree, calls, signs, sizes, found[:, 1])
     nodes = nodes[tree.nearest_above(np.array(calls, int))[nodes] < 0]
     rest = [node for node in np.argsort(-found[:, 2]) if np.isfinite(found[node, 2]) and node not in calls]
-    tested, explaining = np.array([*calls, *rest], int), np.full(tree.n_leaves, -1)
+    tested = np.array([*calls, *rest], int)
+    explaining = np.full(tree.n_leaves, -1)
     for place in np.flatnonzero(np.isin(tested, [*calls, *nodes]))[::-1]:
         explaining[np.char.startswith(tree.names[: tree.n_leaves].astype(str), tree.names[tested[place]])] = place
     change, margin = _effects(counts[tested], left[-1] - left[tested], model)

@@ -56,11 +56,14 @@ class Bridge:
     @classmethod
     def fit(cls, x: Any, y: np.ndarray, *, ranked: bool) -> Bridge:
         """Learn from some cells' variables and their places in the embedding."""
-        center, n = y.mean(0), len(y)
+        center = y.mean(0)
+        n = len(y)
         u, lengths, axes = np.linalg.svd(y - center, full_matrices=False)
-        u, unwhitening = u * np.sqrt(n) * (lengths > 1e-9 * lengths[0]), lengths[:, None] * axes / np.sqrt(n)
+        u = u * np.sqrt(n) * (lengths > 1e-9 * lengths[0])
+        unwhitening = lengths[:, None] * axes / np.sqrt(n)
         features = rank_scores(x).astype(float) if ranked else x
-        means, loadings = features.mean(0), features.T @ u / n
+        means = features.mean(0)
+        loadings = features.T @ u / n
         variances = np.maximum((features * features).mean(0) - means**2, 0)
         noise = np.maximum(variances - np.vecdot(loadings, loadings), 0)
         if ranked:
@@ -96,7 +99,8 @@ class Bridge:
 
     def blur(self, places: np.ndarray, variables: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw where cells that all variables put at these `places` would lie by some `variables` alone."""
-        part, centered = self[variables], places - self.center
+        part = self[variables]
+        centered = places - self.center
         if not self.ranked:
             return centered @ np.linalg.pinv(self.unwhitening) @ part._signal + self.center
         whole, some = (b._signal @ b._signal + b._scatter for b in (self, part))

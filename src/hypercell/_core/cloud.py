@@ -42,13 +42,15 @@ class Cloud:
         centers = Clusters.of(flat[:: len(flat) // 4000 + 1], 128, 20, np.random.default_rng(0)).centers
         member = nearest_center(flat, centers)
         noise = map_blocks(lambda v, of: ((v - centers[of]) ** 2).sum(1), flat, member, width=flat.shape[1])
-        usual, sizes = np.median(noise) + 1e-30, np.bincount(member)[member]
+        usual = np.median(noise) + 1e-30
+        sizes = np.bincount(member)[member]
         noise = np.where(sizes > 1, noise / usual * (sizes / np.maximum(sizes - 1, 1)) ** 2, 1)  # as if left out
         return replace(self, handicaps=like(np.clip(noise + 0.1, 0, 10).astype(float) ** -HUB_POWER, self.points))
 
     def flat(self) -> Array:
         """Return centred float32 coordinates, in the tangent space at the centroid if hyperbolic."""
-        xp, x = namespace(self.points), self.points
+        xp = namespace(self.points)
+        x = self.points
         mean = xp.mean(x, axis=0, dtype=xp.float64)
         center = normalize(mean) if self.hyperbolic else mean
 

@@ -47,7 +47,9 @@ def lloyd(x: Array, centers: Array, n_steps: int = LLOYD_STEPS) -> tuple[Array, 
 def spread_out(x: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     """Pick up to `size` distinct rows as k-means++ does, so that small distant groups are among them."""
     norms = np.vecdot(x, x)
-    picked, gap, negligible = [0], np.full(len(x), np.inf), 1e-9 * norms.sum()
+    picked = [0]
+    gap = np.full(len(x), np.inf)
+    negligible = 1e-9 * norms.sum()
     for chance in rng.random(size - 1):
         gap = np.minimum(gap, np.maximum(norms + norms[picked[-1]] - 2 * (x @ x[picked[-1]]), 0))
         running = np.cumsum(gap)

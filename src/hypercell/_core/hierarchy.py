@@ -79,7 +79,8 @@ class Dendrogram:
 
 def _shared_neighbors(indices: np.ndarray) -> sparse.csr_array:
     """Link cells by the squared Jaccard index of their neighbourhoods."""
-    (n, k), own = indices.shape, np.c_[np.arange(len(indices), dtype=indices.dtype), indices]
+    n, k = indices.shape
+    own = np.c_[np.arange(len(indices), dtype=indices.dtype), indices]
     sets = sparse.csr_array((np.ones(own.size, np.float32), own.ravel(), np.arange(n + 1, dtype=np.int32) * (k + 1)))
     shared = sets @ sets.T
     shared.data = np.where(shared.data > k, 0.5, shared.data / (2 * k + 2 - shared.data)) ** 2
@@ -88,28 +89,33 @@ def _shared_neighbors(indices: np.ndarray) -> sparse.csr_array:
 
 def _merge(links: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Merge by the chain of nearest neighbours. Give the children, and the resolution of each merge, falling."""
-    m, degrees, total = len(links), links.sum(1), links.sum()
+    m = len(links)
+    degrees = links.sum(1)
+    total = links.sum()
     np.fill_diagonal(links, 0)
-    node, sizes, chain, merges = np.arange(m), sizes.copy(), list[int](), list[tuple[int, int, float]]()
+    node = np.arange(m)
+    sizes = sizes.copy()
+    chain = list[int]()
+    merges = list[tuple[int, int, float]]()
     while len(merges) < m - 1:
         chain = chain or [int(np.isfinite(degrees).argmax())]
         closeness = links[a := chain[-1]] / degrees
         if len(chain) < 2 or closeness[chain[-2]] < closeness.max():
             chain.append(int(closeness.argmax()))
             continue
-        b, chain = chain[-2], chain[:-2]
+        b = chain[-2]
+        chain = chain[:-2]
         merges.append((*(node[[a, b]] if sizes[a] >= sizes[b] else node[[b, a]]), closeness[b] * total / degrees[a]))
         links[a] += links[b]
         links[a, a] = 0
         links[:, a] = links[a]
-        degrees[a], degrees[b], sizes[a], node[a] = (
-            degrees[a] + degrees[b],
-            np.inf,
-            sizes[a] + sizes[b],
-            m + len(merges) - 1,
-        )
+        degrees[a] = degrees[a] + degrees[b]
+        degrees[b] = np.inf
+        sizes[a] = sizes[a] + sizes[b]
+        node[a] = m + len(merges) - 1
     found = np.array(merges).reshape(-1, 3)
-    children, resolutions = found[:, :2].astype(int), found[:, 2]
+    children = found[:, :2].astype(int)
+    resolutions = found[:, 2]
     for i, pair in enumerate(children):  # rounding may not put a parent before its children
         resolutions[i] = min([resolutions[i], *resolutions[pair[pair >= m] - m]])
     order = np.argsort(-resolutions, kind="stable")
@@ -133,7 +139,8 @@ def _settled(graph: sparse.csr_array, leaves: np.ndarray, population: np.ndarray
 def fit_hierarchy(cloud: Cloud, rows: np.ndarray) -> tuple[Dendrogram, int, np.ndarray]:
     """Build the tree on some `rows`. Give it, the size of its default cut, and every cell's prototype."""
     x = cloud.flat()
-    sample, n = to_host(x)[rows], len(rows)
+    sample = to_host(x)[rows]
+    n = len(rows)
     probes = sample[:: n // 2000 + 1]
     closest = search(Cloud(sample, False), Cloud(probes, False), min(LINKS + 1, n), recall=1).indices
     matrix = whitening(probes - sample[closest[:, 1:]].mean(1))
@@ -143,19 +150,22 @@ def fit_hierarchy(cloud: Cloud, rows: np.ndarray) -> tuple[Dendrogram, int, np.n
     leaves = partition_cells(
         sample, entropic_graph(near), near.indices, m, default_bounds(np.array([n]), np.array([m]))
     )
-    graph, pool = _shared_neighbors(near.indices), pooling(leaves, m, np.float32).tocsr()
+    graph = _shared_neighbors(near.indices)
+    pool = pooling(leaves, m, np.float32).tocsr()
     centers, sizes = group_centers(whitened.points, leaves, m)
     gaps = squared_distances(centers, centers).astype(float)
     links = (pool @ graph @ pool.T).toarray().astype(float)
     likeness = 1 / (1 + 4 * gaps / (gaps.mean() + 1e-30)) ** 2
     children, resolutions = _merge(links + FAINT * likeness * np.outer(*[links.sum(1)] * 2) / links.sum(), sizes)
-    tree, n_default = Dendrogram(children), int((resolutions < RESOLUTION).sum()) + 1
+    tree = Dendrogram(children)
+    n_default = int((resolutions < RESOLUTION).sum()) + 1
     population = np.unique(tree.nearest_above(tree.cut(n_default))[:m], return_inverse=True)[1]
     leaves = _settled(graph, leaves, population)
     if n == len(x):
         return tree, n_default, leaves[np.argsort(rows)]
 
     # Every cell goes by its nearest in the sample, which is smoothed so that noise does not decide.
-    smoothed, turn = Cloud(to_device(entropic_graph(near).smoothed(whitened.points, 1)), False), to_device(matrix)
+    smoothed = Cloud(to_device(entropic_graph(near).smoothed(whitened.points, 1)), False)
+    turn = to_device(matrix)
     others: Array = Cloud(map_blocks(lambda v: v @ turn, x, width=x.shape[1]), hyperbolic=False)
     return tree, n_default, leaves[to_host(Index.rough(smoothed).nearest(others, 1).indices)[:, 0]]

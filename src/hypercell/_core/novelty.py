@@ -48,7 +48,8 @@ class _Offsets:
 
     @classmethod
     def of(cls, x: np.ndarray, cloud: Cloud) -> _Offsets:
-        index, points = Index.of(cloud, OFFSET_CELLS + 1), cloud.points
+        index = Index.of(cloud, OFFSET_CELLS + 1)
+        points = cloud.points
 
         def residuals(x: np.ndarray, skip: int) -> tuple[np.ndarray, np.ndarray]:
             near = index.nearest(Cloud(like(x, points), cloud.hyperbolic), min(OFFSET_CELLS + skip, len(cloud))).indices
@@ -59,7 +60,8 @@ class _Offsets:
         own, near = residuals(x, 0)
         more = np.arange(0, len(cloud), len(cloud) // 500 + 1)  # for the scatter, if the cells are few
         rows, places = np.unique(np.append(near[:, ::2], more), return_inverse=True)
-        nearest, places = to_host(points[like(rows, points)]), places[: -len(more)].reshape(len(x), -1)
+        nearest = to_host(points[like(rows, points)])
+        places = places[: -len(more)].reshape(len(x), -1)
         usual = residuals(nearest, 1)[0]
         return cls(own - usual[places].mean(1), nearest, usual, places)
 

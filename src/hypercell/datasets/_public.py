@@ -228,7 +228,8 @@ def west_nile() -> AnnData:
     (20000, 9)
     """
     table = _read_r("demo.data.RData")["demo.data"].rename(columns=str)
-    markers, cells = table.filter(like="_asinh"), np.arange(len(table)).astype(str)
+    markers = table.filter(like="_asinh")
+    cells = np.arange(len(table)).astype(str)
     columns = {"sample": "Sample", "condition": "Group", "batch": "Batch", "cell_type": "Population"}
     obs = {ours: pd.Categorical(list(map(str, table[theirs]))) for ours, theirs in columns.items()}
     var = pd.DataFrame(index=[name.removesuffix("_asinh") for name in markers.columns])

@@ -36,8 +36,10 @@ def tree(n_cells: int = 3000, *, n_genes: int = 50, n_batches: int = 3, depth: i
     >>> list(hc.datasets.tree(500, depth=2).obs["branch"].cat.categories)
     ['stem', 'A', 'B']
     """
-    n_cells, n_genes = whole("n_cells", n_cells, 1, 10**9), whole("n_genes", n_genes, 1, 10**5)
-    n_batches, n_nodes = whole("n_batches", n_batches, 1, 10**4), 2 ** whole("depth", depth, 1, 10)
+    n_cells = whole("n_cells", n_cells, 1, 10**9)
+    n_genes = whole("n_genes", n_genes, 1, 10**5)
+    n_batches = whole("n_batches", n_batches, 1, 10**4)
+    n_nodes = 2 ** whole("depth", depth, 1, 10)
     world, effects, chance = np.random.default_rng(as_seed(rng)).spawn(3)
     ends = world.normal(np.log(MEAN_COUNT), BRANCH_CHANGE, (n_nodes, n_genes))
     for end in range(1, n_nodes):  # node 0 is the root, and a branch runs from node // 2 to node
@@ -45,8 +47,10 @@ def tree(n_cells: int = 3000, *, n_genes: int = 50, n_batches: int = 3, depth: i
     shifts = effects.normal(size=(n_batches, n_nodes + 1, n_genes))
     shifts = BATCH_SHIFT * shifts[:, :1] + BATCH_WARP * shifts[:, 1:]
 
-    node, batch = chance.integers(1, n_nodes, n_cells), chance.integers(0, n_batches, n_cells)
-    along, counts = chance.random((n_cells, 1)), np.empty((n_cells, n_genes), np.int32)
+    node = chance.integers(1, n_nodes, n_cells)
+    batch = chance.integers(0, n_batches, n_cells)
+    along = chance.random((n_cells, 1))
+    counts = np.empty((n_cells, n_genes), np.int32)
     for rows in (slice(start, start + SLAB) for start in range(0, n_cells, SLAB)):
         first, last = (ends[at] + shifts[batch[rows], at] for at in (node[rows] // 2, node[rows]))
         counts[rows] = chance.poisson(np.exp(np.minimum(first + along[rows] * (last - first), 20)))

@@ -104,12 +104,18 @@ def corrected(
             "Corrected values need one spectral embedding of the variables themselves, with all dimensions kept. "
             "Run tl.hyperbolic_embed(adata, n_comps=adata.n_vars, use_rep='X') and tl.hpa_align."
         )
-    slot, variables = record.origin.slot if record.origin else "X", pd.Index(np.asarray(model.variables).tolist())
+    slot = record.origin.slot if record.origin else "X"
+    variables = pd.Index(np.asarray(model.variables).tolist())
     cofactors = read_cofactors(adata, slot, variables) if raw else None
-    design, before, after = _design(adata, aligned.record.params), embedded.cloud().points, aligned.cloud().points
-    start, displace = _inputs(adata, model, slot, before), on_device(model.embedding).displace
+    design = _design(adata, aligned.record.params)
+    before = embedded.cloud().points
+    after = aligned.cloud().points
+    start = _inputs(adata, model, slot, before)
+    displace = on_device(model.embedding).displace
     moved = map_blocks(displace, start, before, after, width=len(model.embedding.landmarks), label="correcting")
-    measured, changes, batch = to_host(start), to_host(moved - start), design.batches.codes
+    measured = to_host(start)
+    changes = to_host(moved - start)
+    batch = design.batches.codes
 
     if channels is not None and (others := _others(channels, adata.obs_names, variables)).shape[1]:
         controls = aligned.record.model.parts()["controls"]
@@ -118,7 +124,8 @@ def corrected(
             raise ValueError("`channels` are levelled between batches, so pass all of them, with their controls.")
         still = np.bincount(batch, changes.any(1)) == 0
         further = offsets(others.to_numpy(), measured + changes, batch, design.strata.codes, fitted, still)
-        measured, changes = np.hstack([measured, others]), np.hstack([changes, further])
+        measured = np.hstack([measured, others])
+        changes = np.hstack([changes, further])
         cofactors = None if cofactors is None else np.r_[cofactors, read_cofactors(channels, "X", others.columns)]
         variables = variables.append(others.columns)
 

@@ -53,14 +53,16 @@ def imputed(
     (600, 35)
     """
     one_of("modality", modality, list((column := read_column(adata, MODALITY)).unique()))
-    own, names = (column == modality).to_numpy(), adata.obs_names
+    own = (column == modality).to_numpy()
+    names = adata.obs_names
     names = names[own] if names[own].isin(side.obs_names).all() else names[own].str.removesuffix(f"-{modality}")
     if not side.obs_names.is_unique or ((rows := side.obs_names.get_indexer(names)) < 0).any():
         raise ValueError(f"`side` must hold the cells of {modality!r}, each with a name of its own.")
     table, var, _ = read_expression(side, layer, False)
     wanted = var.index if features is None else pd.Index(as_list(features))
     require_memory(8.0 * adata.n_obs * len(wanted), f"Estimating {len(wanted)} features", "Name fewer `features`.")
-    values, points = np.full((adata.n_obs, len(wanted)), np.nan, np.float32), read_cells(adata, None).table.load()
+    values = np.full((adata.n_obs, len(wanted)), np.nan, np.float32)
+    points = read_cells(adata, None).table.load()
     values[own] = measured = table.take(rows, None if features is None else find_genes(var, list(wanted), None))
     if (asked := ~own & ~read_column(adata, "unmatched").to_numpy(bool)).any():
         values[asked] = Guides.of(Table(points[asked]), points[own], hyperbolic=True).mean(measured)

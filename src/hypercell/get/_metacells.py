@@ -40,7 +40,8 @@ def _require_counts(adata: AnnData, table: Table, slot: str) -> None:
 
 def _medoids(adata: AnnData, prototypes: Prototypes, which: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Name each row's medoid: the prototype's if that cell is in the row, and else the cell nearest the row's mean."""
-    names, origin = prototypes.record.results["medoids"][prototypes.places[which]], prototypes.record.origin
+    names = prototypes.record.results["medoids"][prototypes.places[which]]
+    origin = prototypes.record.origin
     cells = adata.obs_names.to_numpy(object)
     present = np.isin(np.arange(len(which)), group[cells == names[group]])
     if present.all():
@@ -117,10 +118,8 @@ def metacells(
     record = find_record(adata, key) if key else None
     prototypes = read_prototypes(adata, key) if key is None or (record and record.step == STEPS[PROTOTYPES]) else None
     key = key or PROTOTYPES
-    cells, (table, var, slot) = (
-        prototypes.cells if prototypes else read_labels(adata, key),
-        read_expression(adata, layer, use_raw),
-    )
+    cells = prototypes.cells if prototypes else read_labels(adata, key)
+    table, var, slot = read_expression(adata, layer, use_raw)
     if groupby is None and prototypes and prototypes.record.params.get("groupby") in adata.obs.columns:
         groupby = prototypes.record.params["groupby"]
     samples = read_batches(adata, groupby) if groupby else Labels.uniform(adata.n_obs)
@@ -132,7 +131,8 @@ def metacells(
     pair = np.where(cells.codes < 0, len(cells) * len(samples), cells.codes * len(samples) + samples.codes)
     pairs, group, sizes = np.unique(pair, return_inverse=True, return_counts=True)
     kept = slice(len(pairs) - (cells.codes < 0).any())
-    (which, sample), sizes = np.divmod(pairs[kept], len(samples)), sizes[kept]
+    which, sample = np.divmod(pairs[kept], len(samples))
+    sizes = sizes[kept]
     x = sparse.csr_matrix(table.total(partial(_sums, n_groups=len(pairs), signed=func == "mean"), group))[kept]
     if func == "mean":
         x.data /= np.repeat(sizes, np.diff(x.indptr))
@@ -140,7 +140,8 @@ def metacells(
         x.data = x.data.astype(np.int64)
 
     names = cells.names[which] + "_" + samples.names[sample] if len(which) > len(cells) else cells.names[which]
-    obs, obsm = pd.DataFrame({key: cells.named(which), "size": sizes}, pd.Index(list(names))), {}
+    obs = pd.DataFrame({key: cells.named(which), "size": sizes}, pd.Index(list(names)))
+    obsm = {}
     if prototypes:
         obs["medoid"] = list(_medoids(adata, prototypes, which, group))
         obsm = dict.fromkeys(["X_prototype", *([MAP] * prototypes.hyperbolic)], prototypes.drawn[which])

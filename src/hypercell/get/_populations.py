@@ -54,7 +54,8 @@ def read_abundance(adata: AnnData, key: str | None) -> Record:
 def tabulate(record: Record) -> pd.DataFrame:
     """Make the table of a test."""
     found = record.results
-    names, calls = found["names"].astype(str), found["names"][: found["n_calls"]]
+    names = found["names"].astype(str)
+    calls = found["names"][: found["n_calls"]]
     table = {"n_cells": found["counts"].sum(1), "share": (found["counts"] / np.maximum(found["totals"], 1)).mean(1)}
     table |= {"change": found["change"], "lower": found["change"] - found["margin"]}
     table |= {"upper": found["change"] + found["margin"], "p_value": found["p_value"], "fdr": found["adjusted"]}

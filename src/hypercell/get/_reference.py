@@ -48,14 +48,16 @@ def _as_a_query(adata: AnnData, slot: str, model: Spectral, rows: np.ndarray) ->
     """Learn the way to the embedding's input. Give some cells there, after that way and their alignment."""
     learned = next(filter(None, (learn_way(adata, slot, ranked=ranked) for ranked in has_ranks(adata, slot))), None)
     if learned is None:
-        way, cells = None, read(adata, slot).table.take(rows)
+        way = None
+        cells = read(adata, slot).table.take(rows)
     else:
         way, expression = learned
         some = replace(expression, table=Table(expression.table.values[rows]))
         cells = through(way.bridge, some, way.names, "The reference").load()
     if ALIGNMENT not in adata.obsm:
         return way, cells
-    before, record = model.embedding.apply(cells), find_record(adata, ALIGNMENT)
+    before = model.embedding.apply(cells)
+    record = find_record(adata, ALIGNMENT)
     if record is None or not isinstance(record.model, Fields):
         raise ValueError(f"obsm[{ALIGNMENT!r}] was not made by tl.hpa_align, so a query could not follow it.")
     after = record.model.apply(Table(before), read_fitted_batches(adata, record)[rows]).load()
@@ -100,7 +102,9 @@ def reference(adata: AnnData, labels: str | Sequence[str] | None = None, *, rng:
     >>> small.n_obs < 30, query.obsm["X_poincare"].shape
     (True, (200, 2))
     """
-    source, seed, record = read_cells(adata, None), as_seed(rng), read_result(adata, EMBEDDING).record
+    source = read_cells(adata, None)
+    seed = as_seed(rng)
+    record = read_result(adata, EMBEDDING).record
     model = record and record.model
     if not (record and record.origin and isinstance(model, Spectral)) or model.embedding.descent.n_steps:
         raise ValueError(
@@ -118,9 +122,11 @@ def reference(adata: AnnData, labels: str | Sequence[str] | None = None, *, rng:
     rows = np.concatenate(
         [source.table.sample(size, seed, own) for size, own in zip(wanted, groups.rows(), strict=True)]
     )
-    rows, totals = np.sort(rows), np.bincount(groups.codes + 1)[1:]
+    rows = np.sort(rows)
+    totals = np.bincount(groups.codes + 1)[1:]
     way, cells = _as_a_query(adata, record.origin.slot, model, rows)
-    group, sampled = groups.codes[rows], np.bincount(groups.codes[rows])
+    group = groups.codes[rows]
+    sampled = np.bincount(groups.codes[rows])
 
     most = np.maximum(sampled // (2 * LEAST_CELLS), 1)
     n_prototypes = int(np.clip(min(len(rows) // PROTOTYPE_CELLS, MAX_PROTOTYPES), len(groups), most.sum()))

@@ -30,7 +30,8 @@ def _sums(
 ) -> Any:
     """Add up values and their squares under some weights. Counts are first brought to one `depth`, and logged."""
     rows = sparse.csr_array(rows, dtype=float) if sparse.issparse(rows) else np.asarray(rows, float)
-    totals, rows = rows.sum(1), rows if genes is None else rows[:, genes]
+    totals = rows.sum(1)
+    rows = rows if genes is None else rows[:, genes]
     if depth is not None:
         rows = (sparse.diags_array(depth / np.maximum(totals, 1)) @ sparse.csr_array(rows)).log1p()
     sums = [weights[:, cells].tocsr() @ values for values in (rows, rows * rows)]
@@ -142,7 +143,8 @@ def trends(
     for number, fate in enumerate(present):
         ends = np.array([time[weights[fate] > 0].min(), np.quantile(time[branch == routes[fate][-1]], LAST)])
         bins = np.arange(_bins(ends)[0], _bins(ends)[1] + 1)
-        totals, concentration = parts[number].sum(1)[bins] + 1e-300, parts[number].power(2).sum(1)[bins] + 1e-300
+        totals = parts[number].sum(1)[bins] + 1e-300
+        concentration = parts[number].power(2).sum(1)[bins] + 1e-300
         counts = totals**2 / concentration  # the number of cells that would give as good a mean
         scaled = (part[number * N_BINS + bins] * (counts / totals)[:, None] for part in (sums, squares))
         rows += [(fate, (step + 0.5) / N_BINS) for step in bins]
@@ -150,7 +152,8 @@ def trends(
     means, errors = (np.vstack(part) for part in zip(*curves, strict=True))
     obs = pd.DataFrame(rows, columns=["fate", "time"]).astype({"fate": pd.CategoricalDtype(list(routes))})
     names = var.index if genes is None else pd.Index(as_list(genes))
-    found, order = pd.DataFrame(index=names), np.arange(len(names))
+    found = pd.DataFrame(index=names)
+    order = np.arange(len(names))
     if between:
         found = _contrast(sums[-2:], squares[-2:]).set_axis(names)
         order = np.argsort(-found["effect"].to_numpy(), kind="stable")
@@ -192,7 +195,8 @@ def drivers(
     before &= time >= np.quantile(time[before], 1 - LATE) if before.any() else False
     if before.sum() < LEAST_CELLS:
         raise ValueError(f"{fate!r} has only {before.sum()} cells before its fork, and needs {LEAST_CELLS}.")
-    bins, lean = _bins(time)[before], np.zeros(len(time))
+    bins = _bins(time)[before]
+    lean = np.zeros(len(time))
     lean[before] = fates[fate][before] - fates[fate][before].groupby(bins).transform("mean")
     weights = sparse.vstack([_binned(before.astype(float), time), sparse.csr_array(lean[None])]).tocsc()
     sums, squares = _moments(table, weights, None)

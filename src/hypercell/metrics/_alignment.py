@@ -62,7 +62,8 @@ def _partners_kept(clouds: list[Cloud], batches: Labels) -> np.ndarray:
     """Give each cell the share of its nearest cells in other batches that were about as near before."""
     kept = np.full(len(batches.codes), np.nan)
     for b, rows in enumerate(batches.rows()):
-        others, rows = np.flatnonzero(batches.codes != b), rows[: MAX_CELLS // 4 // len(batches) + MIN_BATCH]
+        others = np.flatnonzero(batches.codes != b)
+        rows = rows[: MAX_CELLS // 4 // len(batches) + MIN_BATCH]
         if len(others):
             before, after = (
                 nearest_among(cloud, rows, others, k) for cloud, k in zip(clouds, (PARTNERS, K), strict=True)
@@ -90,7 +91,8 @@ def _concerns(report: pd.DataFrame) -> pd.DataFrame:
 
 
 def _label_scores(cloud: Cloud, batch: np.ndarray, labels: Labels) -> dict[str, np.ndarray]:
-    cells, across = np.arange(len(batch)), votes(cloud, labels, batch)
+    cells = np.arange(len(batch))
+    across = votes(cloud, labels, batch)
     counts = labels.tally(batch, batch.max() + 1).toarray()
     judged = (labels.codes >= 0) & ((counts.sum(0) - counts)[batch, labels.codes] > K // 2)  # enough to win a vote
     return {
@@ -158,7 +160,9 @@ def alignment_report(
     batches = read_batches(adata, batch_key)
     labels = read_classes(adata, label_key) if label_key else Labels.uniform(adata.n_obs)
     rows = scored_cells(source, batches, as_seed(rng))
-    clouds, batch, labels = [source.cloud(rows), aligned.cloud(rows)], batches.codes[rows], labels[rows]
+    clouds = [source.cloud(rows), aligned.cloud(rows)]
+    batch = batches.codes[rows]
+    labels = labels[rows]
 
     def by_batch(values: np.ndarray) -> pd.Series:
         return pd.Series(values).groupby(batch).mean()
@@ -172,7 +176,8 @@ def alignment_report(
     if label_key:
         first, second = (_label_scores(cloud, batch, labels) for cloud in clouds)
         for name in first:
-            report[f"{name}_before"], report[f"{name}_after"] = by_batch(first[name]), by_batch(second[name])
+            report[f"{name}_before"] = by_batch(first[name])
+            report[f"{name}_after"] = by_batch(second[name])
     record = aligned.record
     if record and record.origin and record.origin.slot == source.slot and isinstance(record.model, Fields):
         x, y = (to_host(cloud.points) for cloud in clouds)

@@ -44,7 +44,8 @@ def marker_distances(
     >>> bool(distances["after"].mean() < distances["before"].mean())
     True
     """
-    groups, measured = read_batches(adata, batch_key).rows(), read_genes(adata, list(corrected), layer, False, None)
+    groups = read_batches(adata, batch_key).rows()
+    measured = read_genes(adata, list(corrected), layer, False, None)
     after = corrected if corrected.index.equals(adata.obs_names) else corrected.loc[adata.obs_names]
 
     def distance(values: np.ndarray) -> np.ndarray:

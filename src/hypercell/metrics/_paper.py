@@ -30,8 +30,10 @@ def _several(adata: AnnData, batch_key: str) -> Labels:
 
 def _mmd(cloud: Cloud, sizes: np.ndarray) -> float:
     """Average the biased estimate over all pairs of batches, whose rows follow one another."""
-    xp, n = namespace(cloud.points), len(sizes)
-    batch, some = like(np.repeat(np.arange(n), sizes), cloud.points), cloud[:: len(cloud) // 500 + 1]
+    xp = namespace(cloud.points)
+    n = len(sizes)
+    batch = like(np.repeat(np.arange(n), sizes), cloud.points)
+    some = cloud[:: len(cloud) // 500 + 1]
     distances = to_host(some.pairwise(some))[np.triu_indices(len(some), 1)]
     median = float(np.median(distances)) or float(distances.max()) or 1.0
     width = MMD_WIDTH * (median if cloud.hyperbolic else median**2)
@@ -68,11 +70,15 @@ def mmd(adata: AnnData, batch_key: str, *, use_rep: str | None = None, rng: Seed
     >>> hc.metrics.mmd(adata, "batch") < hc.metrics.mmd(adata, "batch", use_rep="X_lorentz")
     True
     """
-    source, batches, seed = read_cells(adata, use_rep), _several(adata, batch_key), as_seed(rng)
+    source = read_cells(adata, use_rep)
+    batches = _several(adata, batch_key)
+    seed = as_seed(rng)
     size = max(min(np.bincount(batches.codes).min() // 2, MMD_CELLS // len(batches)), MMD_LEAST)
     pools = [source.table.sample(size * MMD_REPEATS, seed, rows) for rows in batches.rows()]
-    cloud, firsts = source.cloud(np.concatenate(pools)), np.cumsum([0, *map(len, pools)])
-    found, sizes = [], np.minimum(np.diff(firsts), size)
+    cloud = source.cloud(np.concatenate(pools))
+    firsts = np.cumsum([0, *map(len, pools)])
+    found = []
+    sizes = np.minimum(np.diff(firsts), size)
     for repeat in range(MMD_REPEATS):
         subsets = [np.random.default_rng([seed, repeat]).permutation(len(pool))[:size] for pool in pools]
         found.append(_mmd(cloud[like(np.concatenate(subsets) + np.repeat(firsts[:-1], sizes), cloud.points)], sizes))
@@ -115,12 +121,15 @@ def knn_auc(
     """
     from sklearn.metrics import roc_auc_score
 
-    source, labels = read_cells(adata, use_rep), read_classes(adata, label_key)
+    source = read_cells(adata, use_rep)
+    labels = read_classes(adata, label_key)
     batches = _several(adata, batch_key) if batch_key else Labels.uniform(adata.n_obs)
     k = whole("n_neighbors", n_neighbors, 1, min(adata.n_obs - 1, MAX_NEIGHBORS), default=K)
     rows = scored_cells(source, batches, as_seed(rng))
-    labels, batch = labels[rows], batches.codes[rows]
-    shares, areas = votes(source.cloud(rows), labels, batch if batch_key else None, k), []
+    labels = labels[rows]
+    batch = batches.codes[rows]
+    shares = votes(source.cloud(rows), labels, batch if batch_key else None, k)
+    areas = []
     for b in range(len(batches)):
         own = (batch == b) & ~np.isnan(shares[:, 0])
         truth = labels.codes[own, None] == np.arange(len(labels))

@@ -29,7 +29,8 @@ def _silhouette(cloud: Cloud, label: np.ndarray, mass: np.ndarray) -> float:
     np.fill_diagonal(distances, 0)
     others = members.sum(0) - members
     means = distances @ members / np.maximum(others, 1e-300)
-    own, nearest = means[members > 0], np.where(members > 0, np.inf, means).min(1)
+    own = means[members > 0]
+    nearest = np.where(members > 0, np.inf, means).min(1)
     scores = (nearest - own) / np.maximum(np.maximum(own, nearest), 1e-300)
     return float(np.average(scores * (others[members > 0] > 0), weights=mass))
 
@@ -45,10 +46,13 @@ def _clusters(cloud: Cloud, k: int, rng: np.random.Generator) -> np.ndarray:
 def _label_scores(prototypes: Prototypes, labels: Labels, rng: np.random.Generator) -> dict[str, float]:
     from sklearn.metrics import homogeneity_score, normalized_mutual_info_score
 
-    group, m, known = prototypes.cells.codes, len(prototypes.cells), labels.codes >= 0
+    group = prototypes.cells.codes
+    m = len(prototypes.cells)
+    known = labels.codes >= 0
     majority, purity = labels.majority(group, m)
     some = rng.permutation(np.flatnonzero(majority >= 0))[:LAID_OUT]
-    cloud, scored = Cloud(prototypes.positions[some], prototypes.hyperbolic), np.isin(group, some) & known
+    cloud = Cloud(prototypes.positions[some], prototypes.hyperbolic)
+    scored = np.isin(group, some) & known
     cluster = np.zeros(m, int)
     cluster[some] = _clusters(cloud, min(len(labels), len(some)), rng)
     return {
@@ -98,10 +102,13 @@ def prototype_report(
     """
     prototypes = read_prototypes(adata, key)
     labels = read_classes(adata, label_key) if label_key else None
-    origin, sizes = prototypes.record.origin, prototypes.sizes
+    origin = prototypes.record.origin
+    sizes = prototypes.sizes
     x = (read(adata, origin.slot) if origin else read_cells(adata, None)).cloud().flat()
-    xp, (means, counts) = namespace(x), group_centers(x, like(prototypes.cells.codes, x), len(sizes))
-    center, n = xp.mean(x, axis=0, dtype=xp.float64), len(x)
+    xp = namespace(x)
+    means, counts = group_centers(x, like(prototypes.cells.codes, x), len(sizes))
+    center = xp.mean(x, axis=0, dtype=xp.float64)
+    n = len(x)
     total = float(xp.sum(xp.vecdot(x, x), dtype=xp.float64) - n * center @ center)
     report = {
         "n_prototypes": len(sizes),

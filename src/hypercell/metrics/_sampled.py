@@ -35,9 +35,11 @@ def nearest_among(cloud: Cloud, rows: np.ndarray, others: np.ndarray, k: int) ->
 
 def votes(cloud: Cloud, labels: Labels, batch: np.ndarray | None, k: int = K) -> np.ndarray:
     """Give each labelled cell the labels' shares among its nearest in other batches, or in all. Others get NaN."""
-    known, shares = labels.codes >= 0, np.full((len(cloud), len(labels)), np.nan)
+    known = labels.codes >= 0
+    shares = np.full((len(cloud), len(labels)), np.nan)
     for own in [known] if batch is None else (known & (batch == b) for b in np.unique(batch)):
-        rows, others = np.flatnonzero(own), np.flatnonzero(known if batch is None else known & ~own)
+        rows = np.flatnonzero(own)
+        others = np.flatnonzero(known if batch is None else known & ~own)
         if not len(rows) or len(others) < 1 + (batch is None):
             continue
         near = nearest_within(cloud, rows, k) if batch is None else nearest_among(cloud, rows, others, k)

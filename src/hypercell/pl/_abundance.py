@@ -24,8 +24,10 @@ DISK_INCHES, PANEL_INCHES = 4.8, 2.1
 
 def _draw_shares(ax: Any, record: Record, row: int, colors: dict[str, str]) -> None:
     """Draw a dot for each sample: by group, with a bar at the mean, or along a number."""
-    found, levels = record.results, record.params.get("levels")
-    shares, values = 100 * found["counts"][row] / np.maximum(found["totals"], 1), found["conditions"]
+    found = record.results
+    levels = record.params.get("levels")
+    shares = 100 * found["counts"][row] / np.maximum(found["totals"], 1)
+    values = found["conditions"]
     if levels is None:
         ax.scatter(values, shares, s=16, color="0.25")
         ax.set_xlabel(record.params["condition"], parse_math=False)
@@ -86,8 +88,10 @@ def abundance(
     """
     import matplotlib.pyplot as plt
 
-    record, key = read_abundance(adata, key), key or ABUNDANCE
-    table, (model, leaves, _) = tabulate(record), read_hierarchy(adata, record.params["key"])
+    record = read_abundance(adata, key)
+    key = key or ABUNDANCE
+    table = tabulate(record)
+    model, leaves, _ = read_hierarchy(adata, record.params["key"])
     points, note = read_view(adata, basis := find_basis(adata, basis))
     if (ball := geometry.to_ball(points)).shape[1] != 2:
         raise ValueError(f"obsm[{basis!r}] is a ball. This figure needs a 2-D map.")
@@ -95,13 +99,16 @@ def abundance(
     for name in table.index[table["explained_by"].isna()]:
         top += [name] * (not any(name.startswith(other) or other.startswith(name) for other in top))
     top = top[: whole("n_populations", n_populations, 1, 100)]
-    labels, condition = read_labels(adata, label_key) if label_key else None, record.params["condition"]
+    labels = read_labels(adata, label_key) if label_key else None
+    condition = record.params["condition"]
     levels = record.params.get("levels")
     colors = colors_of(adata, condition) if levels is not None and condition in adata.obs.columns else {}
 
     changes = read_column(adata, f"{key}_change").where(read_column(adata, f"{key}_fdr") < fdr).to_numpy(float)
-    frame, limit = pd.DataFrame({"log2 change": changes}), np.nanmax(np.abs([*changes[np.isfinite(changes)], 1]))
-    rows, n_columns = visible(ball, frame, None), -(-len(top) // 2)
+    frame = pd.DataFrame({"log2 change": changes})
+    limit = np.nanmax(np.abs([*changes[np.isfinite(changes)], 1]))
+    rows = visible(ball, frame, None)
+    n_columns = -(-len(top) // 2)
     figure = plt.figure(figsize=(DISK_INCHES + 0.6 + PANEL_INCHES * n_columns, DISK_INCHES), layout="constrained")
     left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[DISK_INCHES + 0.6, PANEL_INCHES * n_columns])[0]
     title = (
@@ -113,12 +120,11 @@ def abundance(
     )[0][0]
     draw_disk(disk, 2)
 
-    panels, paths = (
-        list(right.subplots(2, n_columns, squeeze=False).flat),
-        model.tree.names[: model.tree.n_leaves].astype(str),
-    )
+    panels = list(right.subplots(2, n_columns, squeeze=False).flat)
+    paths = model.tree.names[: model.tree.n_leaves].astype(str)
     for ax, name in zip(panels, top, strict=False):
-        own, found = np.append(np.char.startswith(paths, name), False)[leaves], table.loc[name]
+        own = np.append(np.char.startswith(paths, name), False)[leaves]
+        found = table.loc[name]
         majority = labels[own].majority(np.zeros(own.sum(), int), 1)[0][0] if labels else -1
         heading = f"{name}: {labels.names[majority]}" if labels and majority >= 0 else name
         figures = f"{found['change']:+.1f} ({found['lower']:.1f} to {found['upper']:.1f})\nFDR {found['fdr']:.1g}"

@@ -31,7 +31,8 @@ def _distributions(adata: AnnData, batch_key: Any, markers: list[str], after: st
 
     with session():
         embedded, _, batch_key = read_alignment(adata, batch_key, None, after)
-    corrected, batches = get.corrected(adata, use_rep=after), read_batches(adata, batch_key)
+    corrected = get.corrected(adata, use_rep=after)
+    batches = read_batches(adata, batch_key)
     corrected = corrected.iloc[:, find_genes(corrected.T, markers, None)].to_numpy()
     slot = embedded.record.origin.slot if embedded.record and embedded.record.origin else "X"
     measured = read_genes(adata, markers, slot.partition("/")[2] or None, False, None)
@@ -98,7 +99,8 @@ def alignment(
         return finish(_distributions(adata, batch_key, as_list(markers), after), show=show, return_fig=return_fig)
     seed = as_seed(rng)
     scores = alignment_report(adata, batch_key, label_key=label_key, before=before, after=after, rng=seed)
-    scores, generator = scores.select_dtypes(float).mean(), np.random.default_rng(seed)
+    scores = scores.select_dtypes(float).mean()
+    generator = np.random.default_rng(seed)
     with session():
         *sources, batch_key = read_alignment(adata, batch_key, before, after)
         rows = generator.permutation(scored_cells(sources[0], read_batches(adata, batch_key), seed))[:SHOWN_CELLS]

@@ -71,14 +71,17 @@ def hierarchy(
     >>> ax = hc.pl.hierarchy(adata, "branch", show=False)
     """
     model, leaves, _ = read_hierarchy(adata, key)
-    tree, tips = model.tree, model.tree.cut(whole("n", n, 1, model.tree.n_leaves, default=model.n_default))
+    tree = model.tree
+    tips = model.tree.cut(whole("n", n, 1, model.tree.n_leaves, default=model.n_default))
     if not (color := as_list(color)):
-        color, options = [key or POPULATIONS], {"legend_loc": None} | options
+        color = [key or POPULATIONS]
+        options = {"legend_loc": None} | options
     cells = read_colors(adata, color, options)[leaves >= 0]
     group = pd.Index(tips).get_indexer(tree.nearest_above(tips))[leaves[leaves >= 0]]
     sizes = np.bincount(group, minlength=len(tips))
     places = _lay_out(tree, tips, sizes)
-    points, areas = np.array([places[tip] for tip in tips]), TOTAL_AREA * sizes / sizes.sum() + 8
+    points = np.array([places[tip] for tip in tips])
+    areas = TOTAL_AREA * sizes / sizes.sum() + 8
     below = [node for node in places if tree.parents[node] >= 0]
     ends = [
         geometry.from_ball(np.reshape([places[n] for n in nodes], (-1, 2))) for nodes in (below, tree.parents[below])

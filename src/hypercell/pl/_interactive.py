@@ -36,7 +36,8 @@ def _colors(adata: AnnData, column: pd.Series, cmap: str | None) -> tuple[np.nda
     else:
         finite = column[np.isfinite(column)]
         low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
-        scale, shades = Normalize(low, high), plt.get_cmap(cmap).with_extremes(bad=MISSING)
+        scale = Normalize(low, high)
+        shades = plt.get_cmap(cmap).with_extremes(bad=MISSING)
         ticks = np.unique(np.linspace(low, high, 5 * bool(len(finite))))[::-1]
         legend = [(f"{tick:.0f}" if abs(tick) >= 100 else f"{tick:.3g}", to_hex(shades(scale(tick)))) for tick in ticks]
         rgba = shades(scale(np.ma.masked_invalid(column.clip(low, high).to_numpy())))
@@ -117,17 +118,20 @@ def interactive(
         from hypercell.pl._widget import Disk
     except ImportError as error:
         raise ImportError("The interactive disk needs anywidget: install hypercell's 'interactive' extra.") from error
-    key, frame = find_basis(adata, basis), read_colors(adata, [*as_list(color), *as_list(hover)], options)
+    key = find_basis(adata, basis)
+    frame = read_colors(adata, [*as_list(color), *as_list(hover)], options)
     if options:
         raise ValueError(f"`{next(iter(options))}` is not an option of the interactive disk.")
     if (points := read_view(adata, key)[0]).shape[1] != 3:
         raise ValueError(f"obsm[{key!r}] is a ball. The interactive disk needs a 2-D map.")
-    pixels, view = whole("pixels", pixels, 100, 4000), check_view((0, 0, 0) if view is None else view)
+    pixels = whole("pixels", pixels, 100, 4000)
+    view = check_view((0, 0, 0) if view is None else view)
     warn_if_stale(adata, key)
     title = next(iter(as_list(color)), "")
     column = frame[title] if title else pd.Series(np.zeros(adata.n_obs))
     rgba, legend = _colors(adata, column, cmap) if title else (np.tile([0.35, 0.35, 0.35, 1], (adata.n_obs, 1)), [])
-    ball, order = geometry.to_ball(as_dragged(points, view)), _order(column)
+    ball = geometry.to_ball(as_dragged(points, view))
+    order = _order(column)
     shown = order[np.isin(order, visible(ball, column.to_frame(), None))]
     return Disk(
         points=geometry.to_ball(points).astype("<f4").tobytes(),

@@ -36,7 +36,8 @@ def _defaults(n_colors: int) -> list[str]:
     import scanpy as sc
     from matplotlib.colors import hsv_to_rgb
 
-    palettes, turn = getattr(sc.pl, "legacy", sc.pl).palettes, np.arange(n_colors)
+    palettes = getattr(sc.pl, "legacy", sc.pl).palettes
+    turn = np.arange(n_colors)
     options = [plt.rcParams["axes.prop_cycle"].by_key()["color"], palettes.default_20, palettes.default_28]
     options += [palettes.default_102, hsv_to_rgb(np.c_[turn * 0.381966 % 1, 0.9 - turn % 3 / 4, 0.9 - turn % 2 / 4])]
     return [_hex(color) for color in next(option for option in options if len(option) >= n_colors)]
@@ -44,7 +45,8 @@ def _defaults(n_colors: int) -> list[str]:
 
 def _related(adata: AnnData, key: str) -> dict[str, list[str]]:
     """List the columns that have a name in common with this one. A number counts only in a prediction."""
-    own, related = _names(adata, key), {}
+    own = _names(adata, key)
+    related = {}
     words = {name for name in own if not name.isdigit()}
     for column, dtype in adata.obs.dtypes.items():
         if column == key:
@@ -60,13 +62,15 @@ def colors_of(adata: AnnData, key: str, borrowed: dict[str, str] | None = None) 
     """Give every category of a column its colour: the stored one, else that of its name elsewhere, else a new one."""
     if stored := _stored(adata, key, own := _names(adata, key)):
         return stored
-    related, known = _related(adata, key), dict(borrowed or {})
+    related = _related(adata, key)
+    known = dict(borrowed or {})
     for column, names in reversed(related.items()):
         known |= _stored(adata, column, names)
     for column, names in related.items():  # in the order of .obs, so that it does not matter which is drawn first
         colors = {name: known[name] for name in names if name in known}
         colors = {name: color for color, name in {color: name for name, color in colors.items()}.items()}
-        taken, new = set(known.values()), [name for name in names if name not in colors]
+        taken = set(known.values())
+        new = [name for name in names if name not in colors]
         spare = [color for color in _defaults(len(taken) + len(new)) if color not in taken]
         colors |= zip(new, cycle(spare or taken), strict=False)
         if column == key:

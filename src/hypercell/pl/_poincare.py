@@ -63,7 +63,8 @@ def _rings(adata: AnnData, rings: bool | str, ball: np.ndarray) -> dict[float, s
         return {np.tanh(distance / 2): str(distance) * (rings == "distance") for distance in RINGS if rings}
     values = read_column(adata, rings).to_numpy(float, na_value=np.nan)
     known = np.isfinite(values)
-    values, radii = np.sort(values[known]), np.sort(np.linalg.norm(ball[known], axis=1))
+    values = np.sort(values[known])
+    radii = np.sort(np.linalg.norm(ball[known], axis=1))
     ticks = [tick for tick in MaxNLocator(5).tick_values(values[0], values[-1]) if values[0] < tick < values[-2]]
     return {radii[np.searchsorted(values, tick)]: f"{tick:g}" for tick in ticks}
 
@@ -131,12 +132,14 @@ def poincare(
     >>> axes = hc.pl.poincare(adata, ["branch", "gene 1"], center=("branch", "A"), show=False)
     """
     key = find_basis(adata, basis)
-    (points, note), frame = read_view(adata, key), read_colors(adata, color := as_list(color), options)
+    points, note = read_view(adata, key)
+    frame = read_colors(adata, color := as_list(color), options)
     warn_if_stale(adata, key)
     if reference is not None and note:
         raise ValueError(f"Only a map can be drawn over its reference. Run {STEPS[MAP]} on that, and tl.project again.")
     behind = points[:0] if reference is None else read_backdrop(adata, reference, key)
-    record, origin = find_record(adata, key), geometry.origin(points.shape[1] - 1)[None]
+    record = find_record(adata, key)
+    origin = geometry.origin(points.shape[1] - 1)[None]
     root = origin if record and "root" in record.params and not note else origin[:0]
     if center is not None:
         focus = points[find_cells(adata, center, "center")]
@@ -145,10 +148,12 @@ def poincare(
         points, behind, root = (as_dragged(x, view) for x in (points, behind, root))
     ball, behind, root = map(geometry.to_ball, (points, behind, root))
 
-    pairs, novel = _edges(adata, neighbors_key) if edges else None, read_novel(adata, key)
+    pairs = _edges(adata, neighbors_key) if edges else None
+    novel = read_novel(adata, key)
     groups = read_prototypes(adata, None if prototypes is True else prototypes) if prototypes else None
     branches = branch_lines(adata, None if tree is True else tree, ball) if tree else None
-    corners, circles = None if region is None else _region(adata, region, ball), _rings(adata, rings, ball)
+    corners = None if region is None else _region(adata, region, ball)
+    circles = _rings(adata, rings, ball)
     style = {"linewidth": options.pop("edges_width", 0.15), "color": options.pop("edges_color", "grey")}
     if options.get("mask_obs") is not None:
         options["mask_obs"] = read_mask(adata, options["mask_obs"], "mask_obs")

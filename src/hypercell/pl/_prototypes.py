@@ -111,14 +111,17 @@ def prototypes(
     --------
     >>> ax = hc.pl.prototypes(adata, "branch", show=False)
     """
-    found, cells = read_prototypes(adata, key), read_colors(adata, color := as_list(color), options)
+    found = read_prototypes(adata, key)
+    cells = read_colors(adata, color := as_list(color), options)
     if own := [
         name
         for name in (*PER_CELL, "mask_obs")
         if (name == "mask_obs" and name in options) or np.ndim(options.get(name, 0))
     ]:
         raise ValueError(f"`{own[0]}` for each cell does not apply to prototypes.")
-    group, m, is_image = found.cells.codes, len(found.cells), "grid" in found.record.params
+    group = found.cells.codes
+    m = len(found.cells)
+    is_image = "grid" in found.record.params
     frame = summarised(cells, group, m) if color else pd.DataFrame({SIZE: found.sizes})
     points = np.pad(found.drawn, ((0, 0), (0, 1)))[:, :2]
     areas = found.sizes / adata.n_obs * min(MEAN_AREA * m, TOTAL_AREA) * size

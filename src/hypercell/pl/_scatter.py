@@ -91,7 +91,8 @@ def _is_per_cell(value: Any, n_cells: int) -> bool:
 
 def style_cells(ax: Axes, points: np.ndarray, styles: dict[str, np.ndarray]) -> None:
     """Give each dot its cell's style. scanpy reorders the dots of each panel, and would leave these as they came."""
-    dots, order = ax.collections[0], np.empty(len(points), int)
+    dots = ax.collections[0]
+    order = np.empty(len(points), int)
     order[np.lexsort(np.asarray(dots.get_offsets()).T)] = np.lexsort(points.T)
     dots.set(**{name: values[order] for name, values in styles.items()})
 

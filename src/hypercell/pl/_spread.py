@@ -24,7 +24,8 @@ def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None)
     if ax.name == "3d" or not labels:
         return
     ax.apply_aspect()
-    frame, to_data = ax.get_window_extent().get_points(), ax.transData.inverted().transform
+    frame = ax.get_window_extent().get_points()
+    to_data = ax.transData.inverted().transform
     steps = np.linspace(-0.5, 0.5, LABEL_PLACES) * np.ptp(frame, axis=0).max()
     moves = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 1, 2)
     moves = moves[np.argsort(np.linalg.norm(moves[:, 0], axis=1), kind="stable")]
@@ -36,7 +37,8 @@ def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None)
         outside = ((boxes[:, 0] < frame[0]) | (boxes[:, 1] > frame[1])).any(1)
         covered = ((boxes[:, None, 0] < dots) & (boxes[:, None, 1] > dots)).all(2).any(1)
         best = np.argmin(4 * overlaps + 2 * outside + covered)
-        taken, home = np.vstack([taken, boxes[best][None]]), label.get_position()
+        taken = np.vstack([taken, boxes[best][None]])
+        home = label.get_position()
         label.set_position(tuple(to_data(ax.transData.transform(home) + moves[best, 0])))
         edge = ax.transData.transform(home).clip(*boxes[best])
         if np.linalg.norm(edge - ax.transData.transform(home)) > np.ptp(boxes[best, :, 1]) / 2:

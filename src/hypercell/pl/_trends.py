@@ -66,7 +66,8 @@ def trends(
     if genes is None:
         ranks = np.arange(found.n_vars)
         shown = np.array(list(dict.fromkeys([*ranks[:n_genes], *ranks[::-1][:n_genes]])))
-    ncols, colors = min(ncols, len(shown)), colors_of(adata, key or LINEAGE)
+    ncols = min(ncols, len(shown))
+    colors = colors_of(adata, key or LINEAGE)
     nrows = -(-len(shown) // ncols)
     inches = PANEL_INCHES[0] * ncols + 1, PANEL_INCHES[1] * nrows
     figure, grid = plt.subplots(nrows, ncols, squeeze=False, figsize=inches, sharex=True, layout="constrained")
@@ -139,7 +140,8 @@ def cascade(
     found = get.trends(adata, genes, key=key, **options)
     one_of("fate", fate, list(found.obs["fate"].unique()))
     own = (found.obs["fate"] == fate).to_numpy()
-    curves, time = found.to_df()[own], found.obs["time"][own]
+    curves = found.to_df()[own]
+    time = found.obs["time"][own]
     spans = np.ptp(curves.to_numpy(), axis=0)
     shown = np.argsort(-spans, kind="stable")[: whole("n_genes", n_genes, 1, 10_000) if genes is None else None]
     shown = shown[np.argsort(curves.to_numpy()[:, shown].argmax(0), kind="stable")]

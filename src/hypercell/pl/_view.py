@@ -43,7 +43,8 @@ def _principal_view(x: np.ndarray) -> tuple[np.ndarray, str]:
 
 def read_view(adata: AnnData, key: str) -> tuple[np.ndarray, str | None]:
     """Give Lorentz coordinates in 2 or 3 dimensions, and a caption if they are not a map's."""
-    table, record = read_table(adata, slot := slot_of(key)), find_record(adata, key)
+    table = read_table(adata, slot := slot_of(key))
+    record = find_record(adata, key)
     check_finite(table, adata.obs_names, spelled(slot))
     x = table.load().astype(float)
     if (record and record.step != STEPS[MAP]) or on_hyperboloid(x):

@@ -43,7 +43,8 @@ def neighbors(
     >>> adata.obsp["distances"][0].nnz
     14
     """
-    source, key = read_cells(adata, use_rep), key_added or "neighbors"
+    source = read_cells(adata, use_rep)
+    key = key_added or "neighbors"
     names = {name: f"{key_added}_{name}" if key_added else name for name in ("distances", "connectivities")}
     require_writable(adata)
     taken = key in adata.uns or any(name in adata.obsp for name in names.values())

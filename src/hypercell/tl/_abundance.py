@@ -65,9 +65,11 @@ def abundance(
     >>> int((adata.obs["abundance_fdr"] < 0.05).sum())
     0
     """
-    (model, leaves, record), seed = read_hierarchy(adata, key), as_seed(rng)
+    model, leaves, record = read_hierarchy(adata, key)
+    seed = as_seed(rng)
     claim(adata, key_added, STEPS[ABUNDANCE])
-    study, tree = read_study(adata, condition, sample, as_list(covariates), record), model.tree
+    study = read_study(adata, condition, sample, as_list(covariates), record)
+    tree = model.tree
     counts = Labels(leaves, tree.names[: tree.n_leaves]).tally(study.samples.codes, len(study.samples)).toarray().T
     found = find_changes(tree, counts, study.model, np.random.default_rng(seed))
     if not len(found.nodes):

@@ -70,12 +70,16 @@ def _evidence(joint: Joint, names: list[str], links: list[list[list[str]]]) -> p
 
 def _carry(adata: AnnData, key: str) -> None:
     """Give the cells without a label the vote of the nearest that have one."""
-    labels, points = Labels.of(adata.obs[key]), adata.obsm[ALIGNMENT]
-    codes, known, votes = labels.codes.copy(), labels.codes >= 0, np.full(adata.n_obs, np.nan)
+    labels = Labels.of(adata.obs[key])
+    points = adata.obsm[ALIGNMENT]
+    codes = labels.codes.copy()
+    known = labels.codes >= 0
+    votes = np.full(adata.n_obs, np.nan)
     if (asked := ~known & ~adata.obs["unmatched"].to_numpy()).any():
         winners, votes[asked] = Guides.of(Table(points[asked]), points[known], hyperbolic=True).vote(labels[known])
         codes[asked] = winners.codes
-    adata.obs[f"{key}_predicted"], adata.obs[f"{key}_votes"] = labels.named(codes), votes
+    adata.obs[f"{key}_predicted"] = labels.named(codes)
+    adata.obs[f"{key}_votes"] = votes
 
 
 @session()
@@ -123,8 +127,10 @@ def align_modalities(
     >>> joint.n_obs, len(joint.uns["modalities"])
     (600, 20)
     """
-    sides, chance = read_sides(sides), np.random.default_rng(seed := as_seed(rng))
-    linked, adata = read_links(sides, links), join_cells(sides)
+    sides = read_sides(sides)
+    chance = np.random.default_rng(seed := as_seed(rng))
+    linked = read_links(sides, links)
+    adata = join_cells(sides)
     for key in as_list(labels) + as_list(batch_key):
         if key not in adata.obs or adata.obs[key].isna().all():
             raise KeyError(f"No modality has values in obs[{key!r}].")
@@ -140,7 +146,8 @@ def align_modalities(
     joint = fit_joint([_summarize(name, found, chance) for name, found in features.items()], chance)
     placed = [_finite(_place(joint, i, found), name) for i, (name, found) in enumerate(features.items())]
 
-    adata.obsm[JOINT], adata.uns["modalities"] = np.vstack(placed), _evidence(joint, list(sides), linked)
+    adata.obsm[JOINT] = np.vstack(placed)
+    adata.uns["modalities"] = _evidence(joint, list(sides), linked)
     homes = [nearest_center(x, prototypes) for x, prototypes in zip(placed, joint.prototypes, strict=True)]
     adata.obs["matched"] = np.concatenate([np.minimum(joint.matched[i], 1)[home] for i, home in enumerate(homes)])
     adata.obs["unmatched"] = np.concatenate([joint.mismatch(i)[home] > UNMATCHED for i, home in enumerate(homes)])

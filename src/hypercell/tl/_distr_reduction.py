@@ -54,7 +54,8 @@ def _sizes(
     key: np.ndarray, groups: Labels, n_prototypes: int | None, size_range: tuple[int, int] | None
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """Decide how many prototypes each group gets, and how large they may be."""
-    n, sizes = len(key), np.bincount(groups.codes)
+    n = len(key)
+    sizes = np.bincount(groups.codes)
     distinct = np.array([len(np.unique(key[rows])) for rows in groups.rows()])
     if size_range is not None:
         least, most = size_range
@@ -140,7 +141,8 @@ def distr_reduction(
     20
     """
     one_of("solver", solver, ("conditional_gradient", "mirror_descent"))
-    model, seed = _model(affinity, geometry, kernel, loss, flat=support is not None), as_seed(rng)
+    model = _model(affinity, geometry, kernel, loss, flat=support is not None)
+    seed = as_seed(rng)
     source = read_cells(adata, use_rep)
     claim(adata, key_added, STEPS[PROTOTYPES], source=source.slot)
     if affinity not in AFFINITIES and affinity not in adata.obsp:
@@ -152,13 +154,16 @@ def distr_reduction(
         )
     groups = read_batches(adata, groupby) if groupby else Labels.uniform(adata.n_obs)
     if support is None:
-        points, n_comps = None, whole("n_comps", n_comps, 1, MAX_COMPS, default=2)
+        points = None
+        n_comps = whole("n_comps", n_comps, 1, MAX_COMPS, default=2)
         counts, bounds = _sizes(source.table.key, groups, n_prototypes, size_range)
     elif any(option is not None for option in (n_prototypes, groupby, size_range, n_comps)):
         raise ValueError("With a `support`, leave out `n_prototypes`, `groupby`, `size_range` and `n_comps`.")
     else:
         points = _support(support, model)
-        counts, bounds, n_comps = np.array([len(points)]), (0, adata.n_obs), points.shape[1] - model.hyperbolic
+        counts = np.array([len(points)])
+        bounds = (0, adata.n_obs)
+        n_comps = points.shape[1] - model.hyperbolic
 
     asked = Request(similar, model, counts, bounds, n_comps, points, soft=solver == "mirror_descent")
     found = reduce(asked, source.cloud(), groups.codes, np.random.default_rng(seed))

@@ -39,7 +39,8 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     >>> list(hc.get.populations(adata, 2).cat.categories)
     ['a', 'b']
     """
-    source, seed = read_cells(adata, use_rep), as_seed(rng)
+    source = read_cells(adata, use_rep)
+    seed = as_seed(rng)
     claim(adata, key_added, STEPS[POPULATIONS])
     if adata.n_obs < 4:
         raise ValueError(f"A tree of populations needs 4 cells or more, not {adata.n_obs}.")

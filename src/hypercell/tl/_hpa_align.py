@@ -116,7 +116,8 @@ def hpa_align(
     if method == "published" and as_list(keep):
         raise ValueError("`keep` is for method='multilevel'.")
     (design := read_design(adata, batch_key, keep, fit_on)).check()
-    batches, keys = design.batches, " | ".join(as_list(batch_key))
+    batches = design.batches
+    keys = " | ".join(as_list(batch_key))
     name = " | ".join(map(as_text, reference)) if isinstance(reference, tuple) else reference
     fixed = None if reference is None else batches.find(name, keys)
     if apart := source.record and source.record.params.get("per_batch"):

@@ -97,7 +97,8 @@ def hyperbolic_embed(
         raise ValueError("`curvature` is for method='spectral'. A neighbour embedding sets its own scale.")
     if given is not None and not (isinstance(given, Real) and CURVATURES[0] <= float(given) <= CURVATURES[1]):
         raise ValueError(f"`curvature` must be 'auto' or from {CURVATURES[0]} to {CURVATURES[1]}, not {curvature!r}.")
-    source, seed = read_features(adata, use_rep, layer), as_seed(rng)
+    source = read_features(adata, use_rep, layer)
+    seed = as_seed(rng)
     if source.hyperbolic:
         raise ValueError(f"{spelled(source.slot)} is hyperbolic already. Pass Euclidean features, such as the PCA.")
     claim(adata, key_added, STEPS[EMBEDDING], source=source.slot)
@@ -109,7 +110,8 @@ def hyperbolic_embed(
     if per_batch is None:
         table, model = _embed(source, None, method, n_comps, curvature_, seed)
     else:
-        table, model = Table(np.empty((adata.n_obs, n_comps + 1))), Layout(RANKED_WIDTH, per_batch=True)
+        table = Table(np.empty((adata.n_obs, n_comps + 1)))
+        model = Layout(RANKED_WIDTH, per_batch=True)
         for rows in read_batches(adata, per_batch).rows():
             table.values[rows] = _embed(source, rows, method, n_comps, curvature_, seed)[0].values
 

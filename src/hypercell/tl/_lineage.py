@@ -84,7 +84,9 @@ def lineage(
     >>> list(adata.obsm["lineage_fates"])
     ['fate 1', 'fate 2', 'fate 3', 'fate 4']
     """
-    source, seed, named = read_cells(adata, use_rep), as_seed(rng), None if tips is None else _named(adata, tips)
+    source = read_cells(adata, use_rep)
+    seed = as_seed(rng)
+    named = None if tips is None else _named(adata, tips)
     claim(adata, key_added, STEPS[LINEAGE])
     ends = {name: find_cells(adata, tip, "tips") for name, tip in (named or {}).items()}
     fitted, tree = trace(source, find_cells(adata, root, "root"), seed, ends or None)

@@ -59,7 +59,8 @@ def poincare_map(
     --------
     >>> hc.tl.poincare_map(adata, root=("branch", "stem"))
     """
-    n_comps, seed = whole("n_comps", n_comps, 2, 3), as_seed(rng)
+    n_comps = whole("n_comps", n_comps, 2, 3)
+    seed = as_seed(rng)
     source = read_cells(adata, use_rep)
     claim(adata, key_added, STEPS[MAP], source=source.slot)
     n_neighbors = whole("n_neighbors", n_neighbors, 1, min(adata.n_obs - 1, MAX_NEIGHBORS), default=N_NEIGHBORS)

@@ -138,7 +138,8 @@ def project(
         raise ValueError("The query is the reference itself, which has to stay as it is. Pass a copy.")
     summary = read_summary(reference)
     reference = reference if summary is None else stand_in(reference, summary)
-    records, wanted = _results(reference), {name: read_classes(reference, name) for name in as_list(labels)}
+    records = _results(reference)
+    wanted = {name: read_classes(reference, name) for name in as_list(labels)}
     read_design(query, batch_key, None, fit_on)
     columns = [NOVELTY, *(f"{name}_{part}" for name in wanted for part in ("predicted", "confidence"))]
     earlier = _claim(query, records, columns)

@@ -97,7 +97,8 @@ class Replay:
         """Give that counterpart without its batch effect, even if the reference had no alignment to learn it from."""
         table, theirs = self.table(slot), self.theirs(slot)
         if (record := theirs.record) is None:
-            center, unit = (some := theirs.table.glimpse()).mean(0), np.sqrt(some.var(0).sum()) / FLAT_RADIUS
+            center = (some := theirs.table.glimpse()).mean(0)
+            unit = np.sqrt(some.var(0).sum()) / FLAT_RADIUS
 
             def lifted(cells: Table) -> Table:
                 return cells.map(lambda x: geometry.from_space((dense(x) - center) / unit), len(center) + 1)
@@ -129,10 +130,12 @@ class Replay:
         """How clearly each new cell's population lies off the reference."""
         cells, theirs = self.aligned(self.space), self.theirs(self.space)
         sample = Cloud(cells.take(cells.sample(SAMPLE_SIZE, self.seed)), theirs.hyperbolic)
-        foreign, covered = np.zeros(cells.shape[0]), 0.0
+        foreign = np.zeros(cells.shape[0])
+        covered = 0.0
         for model, batches in self.fitted[:1]:
             assert model.losses is not None
-            foreign, covered = foreignness(model.losses, model.maps.doubtful)[batches.codes], model.covered
+            foreign = foreignness(model.losses, model.maps.doubtful)[batches.codes]
+            covered = model.covered
         own, distant = np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud(), covered), 2).values).T
         # The novelty is about the larger of the two, and still ranks the cells of a batch.
         return Coverage(
@@ -152,7 +155,8 @@ class Replay:
         def both_have(keys: list[str]) -> bool:
             return all(key in adata.obs.columns for key in keys for adata in (self.query, self.reference))
 
-        keys, keep = as_list(params.get("batch_key", params.get("per_batch"))), as_list(params.get("keep"))
+        keys = as_list(params.get("batch_key", params.get("per_batch")))
+        keep = as_list(params.get("keep"))
         keep = keep if both_have(keep) else []
         ours = read_design(self.query, self.query_batches(params), keep, self.fit_on)
         named = self.fit_on[0] if is_group(self.fit_on) else self.fit_on
@@ -170,7 +174,8 @@ class Replay:
         """Give the query its part of one of the reference's results, and keep a record for it."""
         if key in self.results:
             return self.results[key]
-        model, names = record.model, self.reference.var_names
+        model = record.model
+        names = self.reference.var_names
         if isinstance(model, Spectral) and model.variables is not None and not np.array_equal(model.variables, names):
             raise ValueError("The reference's variables have changed since tl.hyperbolic_embed. Run that again.")
         found = self.results[key] = (model if record.origin else Foreign()).extend(_Step(self, key, record, self.seed))
@@ -181,7 +186,8 @@ class Replay:
             params |= {"batch_key": as_stored(self.query_batches(record.params))}
             self.fitted.append((found.model, self.designs(record.params)[0].batches))
         assert record.origin is not None
-        source, origin = self.records.get(record.origin.slot.removeprefix("obsm/")), None
+        source = self.records.get(record.origin.slot.removeprefix("obsm/"))
+        origin = None
         if source:  # a record names its source only if the query gets that very matrix too
             origin = replace(record.origin, n_cells=self.query.n_obs, run=source.run, unaligned=None)
         run = name_run(record.run, self.query.n_obs, self.seed, source and source.run, found.model.parts())

@@ -30,7 +30,8 @@ def describe(adata: AnnData, root: Cells | None) -> str | None:
 
 def _recorded_root(adata: AnnData, record: Record, points: np.ndarray) -> np.ndarray:
     """Find the cells that `describe` spelled or, if they are gone, the cell nearest the map's centre."""
-    root, (column, _, group) = record.params["root"], record.params["root"].partition(" = ")
+    root = record.params["root"]
+    column, _, group = record.params["root"].partition(" = ")
     if column in adata.obs.columns and group in read_labels(adata, column).names:
         return find_cells(adata, (column, group), "root")
     rows = np.flatnonzero(adata.obs_names == root)
@@ -118,10 +119,8 @@ def pseudotime(
     drawn_from = record.origin if (is_map or root is None) and (is_map or use_rep is None) else None
     source = read(adata, drawn_from.slot) if drawn_from else read_cells(adata, None if is_map else use_rep)
     claim(adata, key_added, TIMED)
-    rows, seed = (
-        _recorded_root(adata, record, points) if root is None else find_cells(adata, root, "root"),
-        as_seed(rng),
-    )
+    rows = _recorded_root(adata, record, points) if root is None else find_cells(adata, root, "root")
+    seed = as_seed(rng)
     params = {"root": describe(adata, root), "rng": seed}
     log = source.recorded(TIMED, params, Foreign())
     write(adata, obs={key_added: course_from(source, rows, seed)[0].time}, uns={key_added: log})

@@ -53,7 +53,8 @@ def _families(fine: Labels, coarse: Labels) -> np.ndarray | None:
 
 def transfer(replay: Replay, wanted: Mapping[str, Labels]) -> Iterator[tuple[str, pd.Categorical, np.ndarray]]:
     """Yield each column's predictions and confidences. A finer column keeps within what coarser ones gave."""
-    theirs, coverage = replay.theirs(replay.space), replay.coverage
+    theirs = replay.theirs(replay.space)
+    coverage = replay.coverage
     given: dict[str, np.ndarray] = {}
     for name, labels in sorted(wanted.items(), key=lambda item: len(item[1])):
         known = np.flatnonzero(labels.codes >= 0)

@@ -79,7 +79,8 @@ class Model(ABC):
     @staticmethod
     def load(parts: dict[str, Any], key: str) -> Model:
         """Rebuild a model of any kind from what `dump` gave."""
-        kind, version = parts.get("kind"), parts.get("version", 0)
+        kind = parts.get("kind")
+        version = parts.get("version", 0)
         if kind not in KINDS or version > KINDS[kind].version:
             raise ValueError(
                 f"uns[{key!r}] holds a model of kind {kind!r}, version {version}, which this hypercell does not know. "

@@ -31,7 +31,8 @@ def _read(table: Table, chosen: Sequence[np.ndarray]) -> list[np.ndarray]:
 class Fields(Model):
     """The batches' maps and names. `controls` has the hashes of the rows that it was fitted on, if not all."""
 
-    kind, row_wise = "fields", True
+    kind = "fields"
+    row_wise = True
     maps: align.Alignment
     batches: np.ndarray
     controls: np.ndarray | None = None
@@ -51,9 +52,11 @@ class Fields(Model):
     @classmethod
     def fit(cls, table: Table, design: Design, reference: int | None, params: dict[str, Any]) -> Fields:
         """Fit the method that `params` describe."""
-        published, losses = params["method"] == "published", None
+        published = params["method"] == "published"
+        losses = None
         chosen = design.sample(table, PUBLISHED_CELLS if published else align.CELLS, params["rng"])
-        samples, controlled = _read(table, chosen), not design.controls.all()
+        samples = _read(table, chosen)
+        controlled = not design.controls.all()
         if len(design.batches) == 1:
             maps = align.Alignment.still(table.shape[1] - 1)
         elif published:
@@ -112,8 +115,10 @@ class Fields(Model):
         names = ours.batches.names
         if self.controls is not None and (used := np.isin(before.hashes(), self.controls)).any():
             theirs = replace(theirs, controls=used)
-        chosen, places = ours.sample(cells, align.CELLS, seed), pd.Index(self.batches).get_indexer(names)
-        samples, members = _read(cells, chosen), dict(zip(theirs.batches.names, theirs.batches.rows(), strict=True))
+        chosen = ours.sample(cells, align.CELLS, seed)
+        places = pd.Index(self.batches).get_indexer(names)
+        samples = _read(cells, chosen)
+        members = dict(zip(theirs.batches.names, theirs.batches.rows(), strict=True))
         for b in np.flatnonzero(places >= 0):
             if (rows := members.get(names[b])) is not None:
                 own = cells.take(cells.sample(align.CELLS, seed, np.flatnonzero(ours.batches.codes == b)))
@@ -122,8 +127,10 @@ class Fields(Model):
                 ):
                     places[b] = -1
 
-        maps, fresh = self.maps, np.flatnonzero(places < 0)
-        losses, covered = np.zeros((len(names), 3)), 1.0
+        maps = self.maps
+        fresh = np.flatnonzero(places < 0)
+        losses = np.zeros((len(names), 3))
+        covered = 1.0
         if len(fresh):
             if lacking := [names[b] for b in fresh if not ours.controls[chosen[b]].all()]:
                 raise ValueError(
@@ -144,16 +151,16 @@ class Fields(Model):
                 bending=align.Bending(replicates=not ours.controls.all(), query=True),
                 seed=seed,
             )
-            losses[fresh], covered = fitted.losses[1:], fitted.maps.matched[0]
-            maps, places[fresh] = (
-                align.Alignment.join([maps, fitted.maps]),
-                len(self.batches) + 1 + np.arange(len(fresh)),
-            )
+            losses[fresh] = fitted.losses[1:]
+            covered = fitted.maps.matched[0]
+            maps = align.Alignment.join([maps, fitted.maps])
+            places[fresh] = len(self.batches) + 1 + np.arange(len(fresh))
         return Fields(maps[places], names, None, losses, covered)
 
 
 def _stays(cells: np.ndarray, others: np.ndarray, seed: int) -> bool:
     """Tell whether no shift fits the cells better among the others than staying where they are."""
-    strata, levels = [np.zeros(len(x), int) for x in (others, cells)], np.arange(2)[:, None]
+    strata = [np.zeros(len(x), int) for x in (others, cells)]
+    levels = np.arange(2)[:, None]
     fit = align.fit_multilevel([others, cells], strata, levels, reference=0, rotate=False, bending=None, seed=seed)
     return not fit.maps.moves[1]

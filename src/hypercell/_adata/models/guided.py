@@ -35,10 +35,8 @@ class Layout(Model):
         ours, theirs = (design.batches for design in new.designs())
         if unknown := set(ours.names) - set(theirs.names):
             raise ValueError(f"The reference was embedded per batch, and has no frame for {listing(sorted(unknown))}.")
-        members, result = (
-            dict(zip(theirs.names, theirs.rows(), strict=True)),
-            np.empty((cells.shape[0], positions.shape[1])),
-        )
+        members = dict(zip(theirs.names, theirs.rows(), strict=True))
+        result = np.empty((cells.shape[0], positions.shape[1]))
         for name, rows in zip(ours.names, ours.rows(), strict=True):
             guides = Guides.of(Table(cells.take(rows)), features.take(members[name]), hyperbolic=False)
             result[rows] = guides.place(positions.take(members[name]), self.width).values

@@ -19,7 +19,9 @@ DESCENT = ("n_steps", "rough_steps", "momentum", "max_step")  # version 1 had no
 class Spectral(Model):
     """The spectral embedding, with the names of the variables if it was of those."""
 
-    kind, version, row_wise = "spectral", 2, True
+    kind = "spectral"
+    version = 2
+    row_wise = True
     embedding: SpectralEmbedding
     variables: np.ndarray | None
 

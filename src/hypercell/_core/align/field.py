@@ -42,7 +42,8 @@ class Field:
     @classmethod
     def still(cls, batch: Batch) -> Field:
         """Anchor a local translation, as wide as a cluster, at each of the batch's clusters."""
-        centers, n_dims = batch.clusters.centers, batch.cells.points.shape[1]
+        centers = batch.clusters.centers
+        n_dims = batch.cells.points.shape[1]
         gates = centers * np.float32(2 / batch.clusters.variance)
         return cls(gates.T, -np.vecdot(gates, centers) / 2, np.zeros((len(centers) + n_dims + 1, n_dims)))
 
@@ -61,7 +62,8 @@ class _Strain:
         ranked = smallest(squared_distances(points[: CELLS // 10], points), min(POPULATION_CELLS + 1, len(points)))
         self.partners = ranked[:, [ranked.shape[1] // 2, -1]]
         edges = (features[: len(ranked)] - features[self.partners[:, 0]]).astype(float)
-        self.energy, self.spacings = edges.T @ edges / len(edges), self._spacings(points)
+        self.energy = edges.T @ edges / len(edges)
+        self.spacings = self._spacings(points)
 
     def _spacings(self, points: np.ndarray) -> np.ndarray:
         gaps = take(points, self.partners) - points[: len(self.partners), None]
@@ -77,7 +79,8 @@ def _targets(
     cells: Cells, moved: np.ndarray, target: Target, variance: float, farthest: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each cell, which has `moved` so far, a weight, and that times the displacement that its clusters ask for."""
-    found, others = target.compare(cells), target.census.counts
+    found = target.compare(cells)
+    others = target.census.counts
     own = found.own
     needed = found.gaps + own.membership @ moved / own.counts[:, None]
     squares = (np.vecdot(needed, needed) + found.stretches**2 * own.variances) / target.unit
@@ -98,13 +101,18 @@ def bend(
 
     Cells in strata that the target lacks follow the others.
     """
-    cells, field, n = batch.cells, Field.still(batch), len(batch.cells)
-    features, shared = field.features(cells.points), np.isin(cells.strata, target.strata)
-    strain, compared = _Strain(cells.points, features), features[shared]
+    cells = batch.cells
+    field = Field.still(batch)
+    n = len(batch.cells)
+    features = field.features(cells.points)
+    shared = np.isin(cells.strata, target.strata)
+    strain = _Strain(cells.points, features)
+    compared = features[shared]
     gram = (features.T @ features).astype(float) / n
     inherited = np.linalg.solve(gram + 1e-5 * np.eye(len(gram)), features.T @ (start - rigid) / n)
     start = places = rigid + features @ inherited.astype(np.float32)
-    variance, hardening = target.compare(cells.at(start)[shared]).variance, 1.0
+    variance = target.compare(cells.at(start)[shared]).variance
+    hardening = 1.0
     ridge = np.full(len(gram), RIDGE + PRIOR_CELLS / n)
     ridge[len(field.offsets) : -1] *= POPULATION_CELLS / rigid.shape[1]  # a linear map has more ways to fit noise
     farthest = FARTHEST if bending.query else np.inf
@@ -116,7 +124,8 @@ def bend(
         finer = Target(target.others, resolution, rng, cells.at(places)[shared] if turn else None)
         for _ in range(2):
             weights, wanted = _targets(cells.at(places)[shared], (places - start)[shared], finer, usual, farthest)
-            normal, asked = (compared * weights).T @ compared / n + prior, compared.T @ wanted / n
+            normal = (compared * weights).T @ compared / n + prior
+            asked = compared.T @ wanted / n
             for _ in range(2):
                 energy = stiffness * hardening * strain.energy
                 step = np.linalg.solve(normal + energy, asked - energy @ inherited)

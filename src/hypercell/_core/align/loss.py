@@ -78,7 +78,8 @@ class Target:
         self.unit, self.usual = clusters.variance, clusters.shares
         self.gates = clusters.centers * np.float32(2 / (SOFTNESS * self.unit))
         self.offsets = np.vecdot(self.gates, clusters.centers)[:, None] / 2
-        self.others, self.census = others, self._count(others)
+        self.others = others
+        self.census = self._count(others)
         self.room = rarity(clusters) * np.bincount(clusters.member)  # in populations
         centered = others.points - others.points.mean(0)
         self.spread = centered.T @ centered / (np.mean(centered**2) * len(centered) + 1e-30)
@@ -89,7 +90,8 @@ class Target:
         return np.hstack([cells.points, np.float32(APART) * (cells.strata[:, None] == self.strata)])
 
     def _count(self, cells: Cells) -> Census:
-        x, membership = cells.points, self.gates @ self._placed(cells).T - self.offsets
+        x = cells.points
+        membership = self.gates @ self._placed(cells).T - self.offsets
         membership -= membership.max(0)
         np.exp(np.maximum(membership, -20, out=membership), out=membership)  # products of tinier numbers are slow
         prior = np.ones(len(membership), np.float32)
@@ -106,8 +108,10 @@ class Target:
 
     def compare(self, cells: Cells) -> Comparison:
         """Measure the misfits of a batch's cells, whose strata the others all have."""
-        own, theirs = self._count(cells), self.census
-        gaps, freedom = theirs.means - own.means, np.minimum(own.freedom, theirs.freedom)
+        own = self._count(cells)
+        theirs = self.census
+        gaps = theirs.means - own.means
+        freedom = np.minimum(own.freedom, theirs.freedom)
         stretches = np.log(theirs.variances / own.variances) / 2 * freedom / (freedom + PRIOR_CELLS)
         chance = own.variances / (own.freedom + 1) + theirs.variances / (theirs.freedom + 1)
         squares = np.vecdot(gaps, gaps)

@@ -57,8 +57,10 @@ class Alignment:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def _padded(self, n_anchors: int) -> Alignment:
-        none, spare = (0, 0), (0, n_anchors - self.offsets.shape[1])
-        gates, local = np.pad(self.gates, (none, none, spare)), np.pad(self.local, (none, spare, none))
+        none = (0, 0)
+        spare = (0, n_anchors - self.offsets.shape[1])
+        gates = np.pad(self.gates, (none, none, spare))
+        local = np.pad(self.local, (none, spare, none))
         return replace(
             self, gates=gates, local=local, offsets=np.pad(self.offsets, (none, spare), constant_values=-1e30)
         )
@@ -72,7 +74,8 @@ class Alignment:
 
     def apply(self, x: Array, batch: np.ndarray) -> Array:
         """Move each row by its batch's map."""
-        result, moves = namespace(x).asarray(x, copy=True), to_host(self.moves)
+        result = namespace(x).asarray(x, copy=True)
+        moves = to_host(self.moves)
         for b, rows in enumerate(progress(split_by(batch, len(moves)), "aligning")):
             if moves[b] and len(rows):
                 rows = like(rows, x)

@@ -70,7 +70,8 @@ def _charts(samples: Sequence[np.ndarray], unturned: int, seed: int) -> list[tup
     """Chart each batch at its own Fréchet mean, which undoes any isometry up to a rotation, and find that."""
     means = [geometry.frechet_mean(x) for x in samples]
     clouds = [geometry.to_tangent(mean, x) for mean, x in zip(means, samples, strict=True)]
-    goal, n_dims = clouds[unturned], clouds[unturned].shape[1]
+    goal = clouds[unturned]
+    n_dims = clouds[unturned].shape[1]
 
     def turn(v: np.ndarray) -> np.ndarray:
         if v is goal or min(len(v), len(goal)) <= n_dims + 1:
@@ -87,10 +88,14 @@ def _compose(
     """Fold a rotation, and a shift and a move that follow it in units of `unit`, into one map."""
     one = np.eye(len(turn))
     turn, offset = turn * first.scale, np.zeros(len(turn)) + first.offset * unit
-    linear, constant, bending = move.shift.scale * one, move.shift.offset, {}
+    linear = move.shift.scale * one
+    constant = move.shift.offset
+    bending = {}
     if (field := move.field) is not None:
         local, slopes, intercept = np.split(field.coefficients, [len(field.offsets), -1])
-        linear, constant, gates = linear + slopes, constant + intercept[0], field.gates / np.float64(unit)
+        linear = linear + slopes
+        constant = constant + intercept[0]
+        gates = field.gates / np.float64(unit)
         bending = {"gates": turn @ gates, "offsets": offset @ gates + field.offsets, "local": unit * local}
     linear, shift = turn @ linear, offset @ linear + unit * constant
     moves = bool(bending) or shift.any() or not np.array_equal(linear, one) or not np.array_equal(base, target)
@@ -115,7 +120,8 @@ def fit_multilevel(
     order = sorted(range(len(samples)), key=lambda b: (len(samples[b]), *samples[b][0]))
     kept = {b: np.flatnonzero(inliers(samples[b][:, 1:]))[:CELLS] for b in order}
     samples, strata = ([part[b][kept[b]] for b in order] for part in (samples, strata))
-    n, fixed = len(samples), None if reference is None else order.index(reference)
+    n = len(samples)
+    fixed = None if reference is None else order.index(reference)
     unturned = n - 1 if fixed is None else fixed  # the largest, whose frame the others take
     center = geometry.frechet_mean(samples[unturned])
     charts = _charts(samples, unturned, seed) if rotate else [(center, np.eye(len(center) - 1))] * n

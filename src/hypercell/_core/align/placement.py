@@ -48,7 +48,8 @@ def _mirror_misfit(cells: Cells, target: Target) -> float:
 
 def place(batch: Batch, others: Cells, beside: Move, bending: Bending | None, seed: int) -> Move:
     """Find the move of least loss. To stay is to move as the batch `beside` it did. `bending` allows a field."""
-    rng, points = np.random.default_rng(seed), batch.cells.points
+    rng = np.random.default_rng(seed)
+    points = batch.cells.points
     n_clusters = min(POPULATIONS, len(points) // 3 + 1)  # cells that are alone in their clusters show no misfit
     target = Target(others[np.isin(others.strata, batch.cells.strata)], n_clusters, rng)
     shared = batch.cells[np.isin(batch.cells.strata, target.strata)]
@@ -65,7 +66,8 @@ def place(batch: Batch, others: Cells, beside: Move, bending: Bending | None, se
         shift, left = settle(cells := moved(base), target, start)
         return judged(Move(base.shift.then(shift), base.field), left, shift.length(cells, target))
 
-    staying, rigid = target.compare(moved(beside)), Move(beside.shift)
+    staying = target.compare(moved(beside))
+    rigid = Move(beside.shift)
     options = [(beside, Shift())] * (beside.field is not None) + [
         (rigid, s) for s in starts(moved(rigid), target.others)
     ]
@@ -73,7 +75,8 @@ def place(batch: Batch, others: Cells, beside: Move, bending: Bending | None, se
     candidates = [c for c in candidates if c.left.coverage > staying.coverage / 2]  # or types are piled on one another
     best = final = min(candidates, key=lambda candidate: candidate.loss)
     # Any shift matches some population. One that is long, or matches little else, has to beat the batch's mirror image.
-    is_far, unmatched = best.length > UNMATCHED, np.log1p(UNMATCHED / FLOOR)
+    is_far = best.length > UNMATCHED
+    unmatched = np.log1p(UNMATCHED / FLOOR)
     is_tested = best is not candidates[0] and (is_far or best.left.loss > unmatched / 2)
     is_guess = is_tested and _mirror_misfit(moved(best.move), target) - best.left.loss < CONVINCING
     is_query = bending is not None and bending.query
@@ -109,9 +112,12 @@ def place_all(batches: Sequence[Batch], reference: int | None, bending: Bending 
     moves: dict[int, Move] = {}
     placed: dict[int, Cells] = {}
     followers: dict[int, list[int]] = {}  # for each batch that moved, itself and those that stayed beside it
-    early, head = set[int](), dict[int, int]()
+    early = set[int]()
+    head = dict[int, int]()
     for b, parent in progress(_order(batches, reference), "aligning", len(batches)):
-        cells, moves[b], head[b] = batches[b].cells, Move(), b
+        cells = batches[b].cells
+        moves[b] = Move()
+        head[b] = b
         if parent is not None:
             others = Cells.pooled(list(placed.values()))
             moves[b] = place(batches[b], others, moves[parent], bending, seed)

@@ -54,7 +54,8 @@ def fit_published(
     for b, (linear, chart) in enumerate(zip(linears, charts, strict=True)):
         rotates = "rotate" in steps and b != unturned and len(samples[b]) > len(chart)
         turn = axis_rotation(axes[b], axes[unturned]) if rotates else np.eye(len(chart))
-        center, back = charted[b].mean(0), np.linalg.inv(chart)
+        center = charted[b].mean(0)
+        back = np.linalg.inv(chart)
         fitted = Alignment.affine(means[b], targets[b], linear @ chart @ turn @ back, (center - center @ turn) @ back)
         maps.append(fitted.with_(moves=b != reference, rotated=rotates))
     return Alignment.join(maps)

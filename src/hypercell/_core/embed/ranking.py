@@ -35,13 +35,16 @@ def ranking_slopes(distances: Array) -> Array:
 
 def _gradient(x: Array, z: Array, crowd: Array, rows: Array, partners: Array) -> Array:
     """Give the rows' gradients, in orthonormal frames."""
-    xp, here, theirs = namespace(x), take(z, rows), take(z, partners)
+    xp = namespace(x)
+    here = take(z, rows)
+    theirs = take(z, partners)
     gaps = take(x, partners) - take(x, rows)[:, None]
     order = xp.argsort(
         xp.concat([xp.vecdot(gaps, gaps), squared_distances(take(x, rows), x[crowd])], axis=1), axis=1, stable=False
     )
     cosh = xp.concat([at_least(-geometry.inner(here[:, None], theirs), 1.0), pairwise_cosh(here, z[crowd])], axis=1)
-    sinh, slopes = xp.sqrt(cosh * cosh - (1 - 1e-10)), xp.empty_like(cosh)
+    sinh = xp.sqrt(cosh * cosh - (1 - 1e-10))
+    slopes = xp.empty_like(cosh)
     places = xp.arange(len(order), device=x.device)[:, None], order
     slopes[places] = ranking_slopes(xp.log(cosh + sinh)[places])
     slopes /= sinh
@@ -52,12 +55,13 @@ def _gradient(x: Array, z: Array, crowd: Array, rows: Array, partners: Array) ->
 
 def _descend(cloud: Cloud, z: Array, n_steps: int, rate: float, rng: np.random.Generator) -> Array:
     """Take Riemannian Adam steps along the exponential map."""
-    xp, n, x = namespace(z), len(cloud), cloud.flat()
-    near, cells = (
-        xp.astype(find_neighbors(cloud, min(NEIGHBORS, n - 1)).indices, xp.int64),
-        xp.arange(n, device=z.device),
-    )
-    velocity, energy = xp.zeros_like(z[:, 1:]), xp.zeros_like(z[:, :1])
+    xp = namespace(z)
+    n = len(cloud)
+    x = cloud.flat()
+    near = xp.astype(find_neighbors(cloud, min(NEIGHBORS, n - 1)).indices, xp.int64)
+    cells = xp.arange(n, device=z.device)
+    velocity = xp.zeros_like(z[:, 1:])
+    energy = xp.zeros_like(z[:, :1])
     for step in progress(range(n_steps), "embedding"):
         crowd, ranks = (
             like(rng.choice(a, min(a, b), replace=False), z) for a, b in ((n, CROWD), (near.shape[1], PARTNERS))
@@ -70,7 +74,8 @@ def _descend(cloud: Cloud, z: Array, n_steps: int, rate: float, rng: np.random.G
 
 def embed_by_ranking(cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Array:
     """Embed two or more distinct cells, from a random start near the origin."""
-    n, x = len(cloud), cloud.points
+    n = len(cloud)
+    x = cloud.points
     sketch = cloud[like(rng.permutation(n)[:SKETCH], x)] if n > SKETCH else cloud
     start = like(geometry.from_space(rng.normal(size=(len(sketch), n_comps)) / 100), x)
     z = _descend(sketch, start, STEPS, RATE, rng)

@@ -100,7 +100,8 @@ def _fit_few(x: np.ndarray, center: np.ndarray, scale: float, n_comps: int) -> S
 def _loss(model: SpectralEmbedding, x: np.ndarray) -> float:
     """Weigh the stress of a trial embedding against the neighbours that it keeps."""
     z = model.apply(x)
-    true, fitted = np.sqrt(squared_distances(x, x)) * model.scale, geometry.pairwise_distance(z, z)
+    true = np.sqrt(squared_distances(x, x)) * model.scale
+    fitted = geometry.pairwise_distance(z, z)
     stress = np.sqrt(max(1 - np.vdot(true, fitted) ** 2 / (np.vdot(true, true) * np.vdot(fitted, fitted)), 1e-8))
     k = min(11, len(x))
     kept = (smallest(true, k)[:, 1:, None] == smallest(fitted, k)[:, None]).any(2).mean()

@@ -16,7 +16,8 @@ for _function in (adam, similarity, tether):
 @kernel
 def deposit(cells: ndarray, scale: float32, side: int) -> ndarray:
     """Spread each cell over the corners of its square in a grid. `repulsion._deposit` is the same in torch."""
-    density, middle = np.zeros((side, side), float32), float32(side // 2)
+    density = np.zeros((side, side), float32)
+    middle = float32(side // 2)
     for i in range(len(cells)):
         x, y = cells[i, 0] * scale + middle, cells[i, 1] * scale + middle
         row, column = int(x), int(y)
@@ -34,7 +35,9 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
 
     The length of `axes` is the dimension, which is thus known when compiling. `step._pull` is the same in torch.
     """
-    n_dims, (indptr, indices, weights), (cells, gradient, _, _) = len(axes), edges, state
+    n_dims = len(axes)
+    indptr, indices, weights = edges
+    cells, gradient, _, _ = state
     sharpness, attraction, tension, beacons, goals, goal_rows = springs
     scratch = _scratch(beacons.shape[1])
     total, squares, slopes = scratch[1], scratch[2], scratch[3]
@@ -42,7 +45,8 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
         for k in range(n_dims):
             total[k] = 0
         for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            other, square = np.uint32(indices[edge]), float32(0)
+            other = np.uint32(indices[edge])
+            square = float32(0)
             for k in range(n_dims):
                 square += (cells[i, k] - cells[other, k]) ** 2
             slope = attraction * weights[edge] * similarity(square, sharpness)
@@ -52,11 +56,13 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
         square, bend = float32(0), float32(0)
         for k in range(n_dims):
             square += cells[i, k] ** 2
-        factor, wanted = TWO / (ONE - square), goals[goal_rows[i]]
+        factor = TWO / (ONE - square)
+        wanted = goals[goal_rows[i]]
         _squares(n_dims, cells, i, beacons, squares)
         for j in range(beacons.shape[1]):
             slope = tension * beacons[n_dims, j] * tether(factor * beacons[n_dims, j] * squares[j], wanted[j])
-            slopes[j], bend = TWO * slope, bend + slope * squares[j]
+            slopes[j] = TWO * slope
+            bend = bend + slope * squares[j]
         _add_pulls(n_dims, cells, i, beacons, slopes, total)
         for k in range(n_dims):
             gradient[i, k] = total[k] + factor * bend * cells[i, k]
@@ -65,16 +71,22 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
 @kernel
 def move(axes: tuple[int, ...], first: int, last: int, state: tuple, pushes: tuple, rate: float32) -> None:
     """Add the repulsion, and take Adam's step. `step._move` is the same in torch."""
-    n_dims, (cells, gradient, velocity, energy) = len(axes), state
+    n_dims = len(axes)
+    cells, gradient, velocity, energy = state
     strength, sharpness, potential, scale, crowd = pushes
-    side, flat, scratch = len(potential), potential.ravel(), _scratch(crowd.shape[1])
+    side = len(potential)
+    flat = potential.ravel()
+    scratch = _scratch(crowd.shape[1])
     total, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
         for k in range(n_dims):
             total[k] = gradient[i, k]
         if side:
-            x, y = cells[i, 0] * scale + float32(side // 2), cells[i, 1] * scale + float32(side // 2)
-            corner, x, y = int(x) * side + int(y), x - float32(int(x)), y - float32(int(y))
+            x = cells[i, 0] * scale + float32(side // 2)
+            y = cells[i, 1] * scale + float32(side // 2)
+            corner = int(x) * side + int(y)
+            x = x - float32(int(x))
+            y = y - float32(int(y))
             total[0] += strength * _field(flat, corner, side, 1, x, y)
             total[1] += strength * _field(flat, corner, 1, side, y, x)
         else:
@@ -83,7 +95,9 @@ def move(axes: tuple[int, ...], first: int, last: int, state: tuple, pushes: tup
                 slopes[j] = -strength * similarity(squares[j], sharpness) ** 2
             _add_pulls(n_dims, cells, i, crowd, slopes, total)
 
-        square, reach, before = float32(0), float32(0), energy[i]
+        square = float32(0)
+        reach = float32(0)
+        before = energy[i]
         for k in range(n_dims):
             square += total[k] ** 2
         for k in range(n_dims):

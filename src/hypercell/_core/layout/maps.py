@@ -103,7 +103,8 @@ def _turns(course: Course, tree: Tree, ranks: np.ndarray, radii: np.ndarray) -> 
     totals[tree.leaves[order]] = np.c_[room[order], room[order] * middles]
     for branch in range(len(totals) - 1, 0, -1):
         totals[tree.parents[branch]] += totals[branch]
-    wanted, turns = totals[:, 1] / totals[:, 0], np.zeros(len(totals))
+    wanted = totals[:, 1] / totals[:, 0]
+    turns = np.zeros(len(totals))
     for branch, parent in enumerate(tree.parents[1:], 1):  # a late fork opens less, or it would tear its branches off
         freedom = 1 - radii[course.time < tree.starts[branch]].max(initial=0) / LAST_RADIUS
         turns[branch] = turns[parent] + (wanted[branch] - wanted[parent]) * min(2 * freedom, 1) ** 2
@@ -140,9 +141,12 @@ def draw_map(
 
     Given a `lineage`, the radius follows time, in place of path lengths.
     """
-    n, x, xp = len(cloud), cloud.points, namespace(cloud.points)
+    n = len(cloud)
+    x = cloud.points
+    xp = namespace(cloud.points)
     rows = rng.choice(n, SKETCH, replace=False) if n > SKETCH else np.arange(n)
-    sketch, width = cloud[like(rows, x)] if n > SKETCH else cloud[:], kernel_width(len(rows))
+    sketch = cloud[like(rows, x)] if n > SKETCH else cloud[:]
+    width = kernel_width(len(rows))
     schedule = FREE if lineage is None else ROOTED
     schedule = replace(schedule, width=(schedule.width[0] * width, schedule.width[1] * width))
 
@@ -154,7 +158,8 @@ def draw_map(
             tethers = Tethers(beacons, _goals(lengths), np.arange(len(small)))
         else:
             start, lengths = _rooted_start(*lineage, n_comps, rng)
-            start, tethers = start[rows], Tethers(None, _goals(lengths), rows)
+            start = start[rows]
+            tethers = Tethers(None, _goals(lengths), rows)
         points = optimize(start, graph := entropic_graph(near), tethers, schedule, rng)
         return like(points if n > SKETCH else _closed(points, graph), x), tethers
 
@@ -165,11 +170,13 @@ def draw_map(
     if n <= SKETCH:
         return geometry.from_ball(lay_out_sketch()[0])
     (positions, tethers), (order, graph) = together(rows, lay_out_sketch, link_all)
-    guides, places = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64), inverse(order)
+    guides = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64)
+    places = inverse(order)
     if tethers.beacons is None:
         tethers = Tethers(None, like(tethers.goals, x), xp.astype(order, xp.int64))
     else:  # a cell takes over the path lengths of the nearest cell of the sketch
-        beacons, goals = rows[tethers.beacons[:LATE_BEACONS]], tethers.goals[:, :LATE_BEACONS].copy()
+        beacons = rows[tethers.beacons[:LATE_BEACONS]]
+        goals = tethers.goals[:, :LATE_BEACONS].copy()
         tethers = Tethers(places[like(beacons, x)], like(goals, x), guides)
     tensions = schedule.tension[1], schedule.tension[1] / (2 if lineage is None else 1)
     widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width

@@ -53,7 +53,8 @@ class Tethers:
 
 def optimize(start: Array, graph: Graph, tethers: Tethers, schedule: Schedule, rng: np.random.Generator) -> Array:
     """Move the points `start` of the ball down the loss, and return them in float64."""
-    xp, n_beacons = namespace(start), tethers.goals.shape[1]
+    xp = namespace(start)
+    n_beacons = tethers.goals.shape[1]
     cells = xp.astype(start / at_least(xp.linalg.vector_norm(start, axis=1) / float(RIM), 1.0)[:, None], xp.float32)
     cells = np.ascontiguousarray(cells) if is_numpy(cells) else cells
     state = State(cells, xp.empty_like(cells), xp.zeros_like(cells), xp.zeros_like(cells[:, 0]))

@@ -12,7 +12,8 @@ from hypercell._core.sampling import split_by
 
 def _bridges(cloud: Cloud, part: np.ndarray, n_parts: int) -> sparse.coo_array:
     """Link each two parts of a disconnected graph by their nearest pair of cells."""
-    links, firsts = [], np.cumsum([0, *np.bincount(part)])
+    links = []
+    firsts = np.cumsum([0, *np.bincount(part)])
     for a, rows in enumerate(split_by(part, n_parts)):
         near = search(cloud[rows], cloud, 1, recall=1)
         ends = np.lexsort((near.distances[:, 0], part))[firsts[:a]]
@@ -28,5 +29,6 @@ def path_lengths(cloud: Cloud, near: Neighbors, sources: np.ndarray) -> np.ndarr
     if n_parts > 1:
         graph = graph + _bridges(cloud, part, n_parts)
     graph = graph.maximum(graph.T).tocsr()
-    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
+    graph.indices = graph.indices.astype(np.int32)
+    graph.indptr = graph.indptr.astype(np.int32)
     return dijkstra(graph, indices=sources).T

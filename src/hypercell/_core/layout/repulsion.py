@@ -33,10 +33,12 @@ def _deposit(cells: Array, scale: np.float32, side: int) -> Array:
         from hypercell._core.layout.kernels import deposit
 
         return deposit(cells, scale, side)
-    xp, places = namespace(cells), cells * float(scale) + side // 2
+    xp = namespace(cells)
+    places = cells * float(scale) + side // 2
     ends = places.long()[:, :, None] + xp.arange(2, device=cells.device)
     along = 1 - (places[:, :, None] - ends).abs()
-    corners, shares = ends[:, 0, :, None] * side + ends[:, 1, None], along[:, 0, :, None] * along[:, 1, None]
+    corners = ends[:, 0, :, None] * side + ends[:, 1, None]
+    shares = along[:, 0, :, None] * along[:, 1, None]
     # Sums of whole numbers are the same in any order, so a GPU may add them up as they come.
     totals = corners.new_zeros(side * side).index_add_(0, corners.reshape(-1), (shares * 2**24).long().reshape(-1))
     return totals.reshape(side, side) / 2**24
@@ -46,7 +48,8 @@ def _spectrum(side: int, cells: Array) -> Array:
     """Transform the kernel, sharpened by as much as depositing and interpolating blur it."""
     xp = namespace(cells)
     waves = xp.astype(xp.fft.fftfreq(side, device=cells.device), xp.float32)
-    squares, blur = (waves * (side * SPACING)) ** 2, xp.sinc(waves) ** 4
+    squares = (waves * (side * SPACING)) ** 2
+    blur = xp.sinc(waves) ** 4
     transform = (fft if is_numpy(cells) else xp.fft).rfftn(similarity(squares[:, None] + squares, 1))
     return transform.real / blur[:, None] / blur[: side // 2 + 1]
 
@@ -60,9 +63,12 @@ class Repulsion:
     spectrum: Array = ()  # of the latest grid
 
     def __call__(self, width: float) -> Pushes:
-        cells, xp, (n, n_dims) = self.cells, namespace(self.cells), self.cells.shape
+        cells = self.cells
+        xp = namespace(self.cells)
+        n, n_dims = self.cells.shape
         nothing = xp.zeros((0, 0), dtype=cells.dtype, device=cells.device)
-        sharpness, scale = np.float32(width**-2), np.float32(1 / (SPACING * width))
+        sharpness = np.float32(width**-2)
+        scale = np.float32(1 / (SPACING * width))
         if n_dims != 2:
             crowd, probes = (cells[like(self.rng.choice(n, min(CROWD, n), replace=False), cells)] for _ in range(2))
             total = xp.mean(xp.sum(similarity(squared_distances(probes, crowd), width**-2), axis=1)) - len(crowd) / n

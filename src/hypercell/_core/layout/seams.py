@@ -36,10 +36,12 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
     """Spread the cells that join two pieces of a map of the disk across the gap between those."""
     if len(points) < LEAST_CELLS:
         return points
-    (piece, is_inside), closed = _pieces(points), points.copy()
+    piece, is_inside = _pieces(points)
+    closed = points.copy()
     pool = pooling(piece, piece.max() + 1, np.float32).tocsr()
     ties = (graph @ pool.T).tocsc()  # of each cell with each piece
-    links, is_free = (pool @ ties).toarray(), np.ones(len(points), bool)
+    links = (pool @ ties).toarray()
+    is_free = np.ones(len(points), bool)
     touching = TOUCHING * max(len(points) / PER_CELLS, 1)
     enough = np.minimum(touching, BETWEEN * np.minimum.outer(*[np.bincount(piece)] * 2))  # less for a small piece
     for a, b in zip(*minimum_spanning_tree(-np.triu(links * (links > enough), 1)).nonzero(), strict=True):
@@ -48,7 +50,8 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
         middles = [np.average(points[piece == side], 0, across[piece == side]) for side in (a, b)]
         shores = [points[(piece == side) & is_inside] for side in (a, b)]
         start, end = (x[np.linalg.norm(x - m, axis=1).argmin()] for x, m in zip(shores, middles[::-1], strict=True))
-        way, cells = end - start, np.flatnonzero((across > BETWEEN) & is_free)
+        way = end - start
+        cells = np.flatnonzero((across > BETWEEN) & is_free)
         needed = int(np.linalg.norm(way) / STRIDE)
         if not 0 < needed <= len(cells):  # no gap to the eye, or a true one
             continue
@@ -57,5 +60,6 @@ def close_seams(points: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
         aside = points[cells] - np.where(piece[cells, None] == a, *middles)
         aside -= np.outer(aside @ way / (way @ way), way)
         aside *= SQUARE / 2 / (np.abs(aside).max() + 1e-30)
-        closed[cells], is_free[cells] = start + np.linspace(0, 1, needed + 2)[1:-1, None] * way + aside, False
+        closed[cells] = start + np.linspace(0, 1, needed + 2)[1:-1, None] * way + aside
+        is_free[cells] = False
     return closed

@@ -43,8 +43,11 @@ def _pull(rows: slice, part: Graph, state: State, springs: Springs) -> None:
     gaps = p.index_select(0, part.sources) - state.cells.index_select(0, part.indices)
     slopes = similarity(gaps.square().sum(1), float(springs.sharpness)) * part.weights
     attraction = float(springs.attraction) * part.row_sums(gaps * slopes[:, None])
-    beacons, factors, factor = springs.beacons[:-1].T, springs.beacons[-1], conformal_factor(p)[:, None]
-    squares, goals = squared_distances(p, beacons), springs.goals[springs.goal_rows[rows]]
+    beacons = springs.beacons[:-1].T
+    factors = springs.beacons[-1]
+    factor = conformal_factor(p)[:, None]
+    squares = squared_distances(p, beacons)
+    goals = springs.goals[springs.goal_rows[rows]]
     slopes = float(springs.tension) * factors * tether(factor * factors * squares, goals)
     state.gradient[rows] = (
         attraction + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ beacons
@@ -78,11 +81,13 @@ class Stepper:
     """Cuts the cells into blocks once, and moves them in place."""
 
     def __init__(self, state: State, graph: Graph) -> None:
-        self.state, (n, n_dims) = state, state.cells.shape
+        self.state = state
+        n, n_dims = state.cells.shape
         if is_numpy(state.cells):
             from hypercell._core.layout import kernels
 
-            axes, edges = (0,) * n_dims, (graph.indptr, graph.indices, graph.weights)
+            axes = (0,) * n_dims
+            edges = (graph.indptr, graph.indices, graph.weights)
             # Each share takes a few tenths of a millisecond at least, which is worth waking a thread for.
             self.pulls = [partial(kernels.pull, axes, *span, tuple(state), edges) for span in _spans(n, 2000)]
             spans = _spans(n, 20_000 if n_dims == 2 else 1000)

@@ -34,7 +34,8 @@ def _fates(paths: Paths, ends: list[np.ndarray]) -> np.ndarray:
 def _named_ends(paths: Paths, tips: Mapping[str, np.ndarray], nodes: Clusters) -> list[np.ndarray]:
     """Find where each named group of cells ends."""
     ends: dict[str, np.ndarray] = {}
-    sizes, taken = np.bincount(nodes.member), np.zeros(0, int)
+    sizes = np.bincount(nodes.member)
+    taken = np.zeros(0, int)
     for name in sorted(tips, key=lambda name: len(tips[name])):  # a small tip has the first choice of nodes
         homes = concentrated(tips[name], nodes.centers, sizes)
         if not np.isfinite(paths.mean_times[homes]).any():
@@ -51,7 +52,8 @@ def fit_lineage(
     sample: Cloud, root: np.ndarray, tips: Mapping[str, np.ndarray] | None, seed: int
 ) -> tuple[Lineage, Tree]:
     """Fit on a random sample on the host, given the root's cells and perhaps each tip's. Times end at 1."""
-    rng, n_dims = np.random.default_rng(seed), sample.points.shape[1] - sample.hyperbolic
+    rng = np.random.default_rng(seed)
+    n_dims = sample.points.shape[1] - sample.hyperbolic
     sample = sample[inliers(sample.points)]
     center = sample.centers(np.zeros(len(sample), int), 1).points[0]
     x = flatten(sample.points, center, n_dims)
@@ -73,8 +75,10 @@ def fit_lineage(
         shares = counts / np.maximum(np.maximum(sizes, counts.sum(1)), 1)[:, None]
         fates = shares + (1 - shares.sum(1, keepdims=True)) * _fates(paths, ends)
 
-    tree, last = grow(paths, np.array([places[0] for places in ends])), max(float(np.nanmax(paths.mean_times)), 1e-30)
-    tree, times = replace(tree, starts=tree.starts / last), (paths.mean_times / last).astype(np.float32)
+    tree = grow(paths, np.array([places[0] for places in ends]))
+    last = max(float(np.nanmax(paths.mean_times)), 1e-30)
+    tree = replace(tree, starts=tree.starts / last)
+    times = (paths.mean_times / last).astype(np.float32)
     committed = (1 + 1 / len(ends)) / 2  # halfway from even odds to certainty
     return Lineage(
         center, matrix, nodes.centers, nodes.variance, times, fates.astype(np.float32), *tree.routes(), committed

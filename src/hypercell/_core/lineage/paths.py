@@ -66,7 +66,8 @@ def denoise(x: np.ndarray, some: np.ndarray, rng: np.random.Generator) -> tuple[
     """
     matrix = whitening(Clusters.of(x[some[:NOISE_CELLS]], LEAST_CLUSTERS, CLUSTER_CELLS, rng).residuals)
     matrix /= np.sqrt((x @ matrix).var(0).sum()) + 1e-30
-    whitened, k = x @ matrix, min(int(np.clip(len(x) // 50, 6, NEIGHBORS)), len(some))
+    whitened = x @ matrix
+    k = min(int(np.clip(len(x) // 50, 6, NEIGHBORS)), len(some))
     near = some[search(Cloud(whitened[some], hyperbolic=False), Cloud(whitened, hyperbolic=False), k).indices]
     return matrix, Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized().smoothed(whitened, 2), near
 
@@ -113,7 +114,8 @@ def _voids(links: np.ndarray, empty: np.ndarray, starts: np.ndarray) -> np.ndarr
 
 
 def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> tuple:
-    rng, n = np.random.default_rng(seed), len(x)
+    rng = np.random.default_rng(seed)
+    n = len(x)
     some = rng.permutation(n)[: int(RESAMPLED * n) + 1]
     matrix, cells, near = denoise(x, some, rng)
     n_clusters = max(n // CLUSTER_CELLS, min(LEAST_CLUSTERS, n // 6), 2)
@@ -124,7 +126,8 @@ def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> t
     contacts = np.bincount(pairs.ravel(), minlength=k * k).reshape(k, k)
     gaps = np.sqrt(squared_distances(centers, centers)).astype(float) + 1e-6
     linked = _links(gaps, contacts + contacts.T)
-    lengths, starts = dijkstra(sparse.csr_array(gaps * linked)), concentrated(root @ matrix, centers, sizes)
+    lengths = dijkstra(sparse.csr_array(gaps * linked))
+    starts = concentrated(root @ matrix, centers, sizes)
     times = np.nan_to_num(lengths[starts].min(0), posinf=-1)
 
     earlier = np.minimum(times[:, None], times)
@@ -132,7 +135,8 @@ def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> t
     radii = np.sqrt(np.bincount(member, ((cells - centers[member]) ** 2).sum(1)) / sizes)
     voids = _voids(gaps * linked, np.maximum(gaps - TOUCH * (radii[:, None] + radii), 0), starts)
     home = nearest_center(group_centers(cells, node, node.max() + 1)[0], centers)
-    among, step = np.ix_(home, home), np.median(gaps[linked]) if linked.any() else 1.0
+    among = np.ix_(home, home)
+    step = np.median(gaps[linked]) if linked.any() else 1.0
     lengths = np.where(np.isinf(lengths), np.nan, lengths)
     return times[home], lengths[among].astype("f4"), valleys[among].astype("f4"), voids[home], step
 

@@ -48,7 +48,8 @@ def _depths(paths: Paths, tips: np.ndarray) -> np.ndarray:
     nearby[np.arange(len(tips)), tips] = True
     ends = np.where(nearby, paths.times[:, None], -np.inf).argmax(2)
     among = np.arange(len(ends))[:, None, None], ends[:, :, None], ends[:, None]
-    times, valleys = np.take_along_axis(paths.times, ends, axis=1), paths.valleys[among]
+    times = np.take_along_axis(paths.times, ends, axis=1)
+    valleys = paths.valleys[among]
     along = np.abs(times[:, :, None] - times[:, None]) + 2 * valleys
     across = np.maximum(np.nan_to_num(paths.lengths[among]) - along, 0)
     return valleys / (paths.step + across)
@@ -61,7 +62,8 @@ def lasting_maxima(paths: Paths, among: np.ndarray) -> np.ndarray:
     parted = np.quantile(paths.valleys[:, order][:, :, order], 0.6, axis=0) > 0
     is_later = np.tri(len(order), k=-1, dtype=bool)
     candidates = order[(parted | ~is_later).all(1)]
-    depths, kept = _depths(paths, candidates), [0]
+    depths = _depths(paths, candidates)
+    kept = [0]
     for tip in range(1, len(candidates)):
         if np.median(depths[:, tip, kept].min(1)) > KEPT * DEPTH:
             kept.append(tip)
@@ -78,13 +80,17 @@ def _tips_found(paths: Paths, tips: np.ndarray) -> np.ndarray:
 
 def grow(paths: Paths, tips: np.ndarray) -> Tree:
     """Join the tips, in the order of the times at which they part."""
-    times, found = paths.mean_times[tips], _tips_found(paths, tips)
+    times = paths.mean_times[tips]
+    found = _tips_found(paths, tips)
     joins = np.minimum(times[:, None], times) - paths.valleys[:, tips][:, :, tips]  # in each resample
-    levels, lead = np.median(joins, axis=0), LEAD * paths.step
-    branches, leaves = list[tuple[int, float, float]](), np.zeros(len(tips), int)
+    levels = np.median(joins, axis=0)
+    lead = LEAD * paths.step
+    branches = list[tuple[int, float, float]]()
+    leaves = np.zeros(len(tips), int)
 
     def support(own: list[int]) -> float:
-        others, is_there = np.setdiff1d(np.arange(len(tips)), own), found[:, own].any(1)
+        others = np.setdiff1d(np.arange(len(tips)), own)
+        is_there = found[:, own].any(1)
         if len(own) > 1 and len(others):
             is_there &= joins[:, own][:, :, own].min((1, 2)) > joins[:, own][:, :, others].max((1, 2))
         return float(is_there.mean())
@@ -93,7 +99,8 @@ def grow(paths: Paths, tips: np.ndarray) -> Tree:
         end = max(levels.max() - clade.dist - lead, 0)
         if clade.is_leaf() or parent < 0 or end > start + lead:  # a shorter branch is part of its parent's fork
             branches.append((parent, start, support(clade.pre_order())))
-            parent, start = len(branches) - 1, end
+            parent = len(branches) - 1
+            start = end
         if clade.is_leaf():
             leaves[clade.id] = parent
         for child in () if clade.is_leaf() else sorted((clade.left, clade.right), key=lambda c: min(c.pre_order())):

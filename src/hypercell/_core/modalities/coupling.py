@@ -56,10 +56,12 @@ def held_out(a: Side, b: Side) -> np.ndarray:
 
     What any two features share, as when all rise with a cell's size, is taken off.
     """
-    (x, y), found = profiles(a, b), np.full(a.links.shape[1], np.nan)
+    x, y = profiles(a, b)
+    found = np.full(a.links.shape[1], np.nan)
     both = np.flatnonzero(x.any(0))
     for fold in range(min(N_FOLDS, len(both)) if len(both) > 1 else 0):
-        hidden, used = both[fold::N_FOLDS], np.delete(both, np.s_[fold::N_FOLDS])
+        hidden = both[fold::N_FOLDS]
+        used = np.delete(both, np.s_[fold::N_FOLDS])
         plan = transport(relative_cost(x[:, used], y[:, used]), a, b)
         own, other = profiles(a, b, plan)
         correlations = own[:, hidden].T @ plan @ other

@@ -77,7 +77,8 @@ def _reliability(a: Side, b: Side, plan: np.ndarray) -> np.ndarray:
 def _linked(sides: list[Side], plans: Plans) -> list[Affine]:
     """Standardise and weigh the links that all sides have."""
     weights = np.mean([_reliability(sides[i], sides[j], plan) for (i, j), plan in plans.items()], axis=0)
-    weights, maps = directions(weights[None] * np.all([side.links.any(0) for side in sides], axis=0))[0], []
+    weights = directions(weights[None] * np.all([side.links.any(0) for side in sides], axis=0))[0]
+    maps = []
     for side, masses in zip(sides, _masses(sides, plans), strict=True):
         mean = side.weights(masses) @ side.linked
         scales = weights / np.sqrt(side.weights(masses) @ (side.linked - mean) ** 2 + 1e-12)
@@ -99,7 +100,8 @@ def _first_plans(sides: list[Side], rng: np.random.Generator) -> tuple[Plans, Pl
 
 def _second_plans(sides: list[Side], linked: Plans, guessed: Plans, ridge: float) -> Plans:
     """Couple the sides again, now also by the canonical directions of the first plans."""
-    first, second = linked | guessed, {}
+    first = linked | guessed
+    second = {}
     maps = _canonical(sides, first, ridge)
     placed = [side.means(side.cells) @ matrix - offset for side, (matrix, offset) in zip(sides, maps, strict=True)]
     for (i, j), plan in first.items():
@@ -116,7 +118,9 @@ def fit_joint(sides: list[Side], rng: np.random.Generator) -> Joint:
     ridge = GUESS_RIDGE if guessed else RIDGE
     plans = _second_plans(sides, linked, guessed, ridge)
 
-    maps, cells, weight = [], [], np.sqrt(LINKS_IN_SPACE / (1 - LINKS_IN_SPACE))
+    maps = []
+    cells = []
+    weight = np.sqrt(LINKS_IN_SPACE / (1 - LINKS_IN_SPACE))
     for side, (own, center), (scales, mean) in zip(
         sides, _canonical(sides, plans, ridge), _linked(sides, plans), strict=True
     ):

@@ -32,7 +32,8 @@ class Side:
         axes = randomized_svd(x - x.mean(0), min(N_COMPS, *x.shape), random_state=rng.integers(2**31))[2].T
         axes /= np.sqrt((x @ axes).var(0).sum())
         # A linked gene that most cells miss would sort them by luck, so it is read from the components that much.
-        summed, comps = x @ links, (x - x.mean(0)) @ axes
+        summed = x @ links
+        comps = (x - x.mean(0)) @ axes
         links = links + (summed == 0).mean(0) * (axes @ np.linalg.lstsq(comps, summed, rcond=1e-6)[0] - links)
         links = links / np.where(np.ptp(summed := x @ links, axis=0) > 0, summed.std(0), np.inf)
         size = min(len(x) // FEW_PROTOTYPES, PROTOTYPE_CELLS)

@@ -38,7 +38,8 @@ class Graph:
     @classmethod
     def from_rows(cls, indices: Array, weights: Array) -> Graph:
         """Make a directed graph with the same number of edges in each row."""
-        xp, (n, k) = namespace(indices), indices.shape
+        xp = namespace(indices)
+        n, k = indices.shape
         indptr = xp.arange(n + 1, dtype=xp.int64, device=indices.device) * k
         return cls(indptr, xp.astype(xp.reshape(indices, (-1,)), xp.int32), xp.reshape(weights, (-1,)))
 
@@ -90,13 +91,15 @@ class Graph:
         """Average the graph with its transpose."""
         if is_numpy(self.weights):
             return _symmetrized(self.to_scipy())
-        xp, pair = namespace(self.weights), (self.sources, self.indices)
+        xp = namespace(self.weights)
+        pair = (self.sources, self.indices)
         return Graph.from_edges(xp.concat(pair), xp.concat(pair[::-1]), self.weights.repeat(2) / 2, (len(self),) * 2)
 
     def row_sums(self, values: Array) -> Array:
         """Add up the values of each row's edges."""
         if is_numpy(values):
-            sums, filled = np.zeros((len(self), *values.shape[1:]), values.dtype), np.diff(self.indptr) > 0
+            sums = np.zeros((len(self), *values.shape[1:]), values.dtype)
+            filled = np.diff(self.indptr) > 0
             sums[filled] = np.add.reduceat(values, self.indptr[:-1][filled])
             return sums
         import torch
@@ -126,7 +129,8 @@ class Graph:
 
 def _symmetrized(matrix: sparse.csr_array) -> Graph:
     """Work on a few blocks of rows at a time, and write them into room that is only touched as far as it is needed."""
-    transposed, parts = matrix.T.tocsr(), blocks(matrix.data, 8, matrix.shape[0])
+    transposed = matrix.T.tocsr()
+    parts = blocks(matrix.data, 8, matrix.shape[0])
     found = Graph(
         np.zeros(matrix.shape[0] + 1, np.int64), *(np.empty(2 * matrix.nnz, t) for t in (np.int32, matrix.dtype))
     )
@@ -136,5 +140,6 @@ def _symmetrized(matrix: sparse.csr_array) -> Graph:
         for rows, part in zip(wave, sums, strict=True):
             span = slice(start := found.indptr[rows.start], start + part.nnz)
             found.indptr[rows.start : rows.stop + 1] = start + part.indptr
-            found.indices[span], found.weights[span] = part.indices, part.data / 2
+            found.indices[span] = part.indices
+            found.weights[span] = part.data / 2
     return Graph(found.indptr, found.indices[: span.stop], found.weights[: span.stop])

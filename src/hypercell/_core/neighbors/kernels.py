@@ -19,7 +19,8 @@ def scan(points: ndarray, probes: ndarray, k: int, centers: ndarray, bounds: nda
     # A key is a score's bits above its place. Keys sort as scores do, and can be inserted without a branch.
     keys = np.full((n, k + 1), UNFILLED)
     keys[:, 0] = np.iinfo(np.int64).min
-    terms, room = np.ones((TILE_ROWS, n_dims + 2), np.float32), np.empty(TILE_ROWS * TILE_COLUMNS, np.float32)
+    terms = np.ones((TILE_ROWS, n_dims + 2), np.float32)
+    room = np.empty(TILE_ROWS * TILE_COLUMNS, np.float32)
     for some in (probes[:, :1], probes[:, 1:]):  # the nearest list first, so that little of the others is inserted
         visitors, ends = _visitors(some, len(centers))
         for i in range(len(centers)):
@@ -42,7 +43,8 @@ def scan(points: ndarray, probes: ndarray, k: int, centers: ndarray, bounds: nda
 @formula
 def _visitors(probes: ndarray, n_lists: int) -> tuple[ndarray, ndarray]:
     """Sort the rows of `probes` by the lists that they name. List i's lie from ends[i] to ends[i + 1]."""
-    visitors, ends = np.empty(probes.size, np.int64), np.zeros(n_lists + 2, np.int64)
+    visitors = np.empty(probes.size, np.int64)
+    ends = np.zeros(n_lists + 2, np.int64)
     for i in probes.flat:
         ends[i + 2] += 1
     for i in range(n_lists):
@@ -57,13 +59,17 @@ def _visitors(probes: ndarray, n_lists: int) -> tuple[ndarray, ndarray]:
 @formula
 def _keep_least(keys: ndarray, rows: ndarray, scores: ndarray, first: int) -> None:
     k = keys.shape[1] - 1
-    hits, lists = np.empty(RUN, np.uint32), np.full((2, k + 8), keys[0, 0])  # an insertion goes from one to the other
+    hits = np.empty(RUN, np.uint32)
+    lists = np.full((2, k + 8), keys[0, 0])  # an insertion goes from one to the other
     for r in range(len(rows)):
-        row, side = scores[r], 0
+        row = scores[r]
+        side = 0
         for place in range(k):
             lists[0, place + 1] = keys[rows[r], place + 1]
         for start in range(0, len(row), RUN):
-            run, worst, n_hits = row[start : start + RUN], np.int32(lists[side, k] >> 32), 0
+            run = row[start : start + RUN]
+            worst = np.int32(lists[side, k] >> 32)
+            n_hits = 0
             for j in range(len(run)):
                 n_hits += run[j] < worst
             if not n_hits:
@@ -73,7 +79,9 @@ def _keep_least(keys: ndarray, rows: ndarray, scores: ndarray, first: int) -> No
                 hits[count] = j
                 count += np.uint32(run[j] < worst)
             for hit in range(n_hits):
-                key, old, new = np.int64(run[hits[hit]]) << 32 | first + start + hits[hit], lists[side], lists[1 - side]
+                key = np.int64(run[hits[hit]]) << 32 | first + start + hits[hit]
+                old = lists[side]
+                new = lists[1 - side]
                 for place in range(k):
                     new[place + 1] = min(old[place + 1], max(old[place], key))
                 side = 1 - side

@@ -55,7 +55,8 @@ class Lists:
     @classmethod
     def of(cls, cloud: Cloud, centers: Array, member: Array) -> Lists:
         """Sort each row into the list `member`."""
-        xp, order = namespace(centers), argsort(member, len(centers))
+        xp = namespace(centers)
+        order = argsort(member, len(centers))
 
         def describe(rows: Array) -> Array:
             p, w = cloud[rows].conformal()
@@ -70,12 +71,14 @@ class Lists:
     @classmethod
     def single(cls, cloud: Cloud) -> Lists:
         """Make one list of all."""
-        xp, (some, _) = namespace(cloud.points), cloud[:: len(cloud) // 200 + 1].conformal()
+        xp = namespace(cloud.points)
+        some, _ = cloud[:: len(cloud) // 200 + 1].conformal()
         median = xp.sort(some, axis=0, stable=False)[len(some) // 2]
         return cls.of(cloud, median[None], xp.zeros(len(cloud), dtype=xp.int32, device=some.device))
 
     def _scan(self, queries: Cloud, k: int, probes: Array | None) -> tuple[Array, Array]:
-        (p, w), xp = queries.conformal(), namespace(self.centers)
+        p, w = queries.conformal()
+        xp = namespace(self.centers)
         if is_numpy(p):
             from hypercell._core.neighbors.kernels import scan
 
@@ -89,7 +92,9 @@ class Lists:
 
     def nearest(self, queries: Cloud, k: int, probes: Array | None = None) -> Neighbors:
         """Find each query's `k` nearest rows, in the lists that its row of `probes` names, or else in all."""
-        xp, n, x = namespace(self.centers), len(queries), queries.points
+        xp = namespace(self.centers)
+        n = len(queries)
+        x = queries.points
         best, found = (xp.empty((n, k), dtype=dtype, device=x.device) for dtype in (xp.float32, xp.int32))
 
         def scan(rows: Array | slice) -> None:
@@ -109,7 +114,9 @@ class Lists:
 
 def _scan(points: Array, probes: Array | None, k: int, lists: Lists) -> tuple[Array, Array]:
     """Do what `kernels.scan` does, on torch."""
-    xp, n, n_lists = namespace(points), len(points), len(lists.centers)
+    xp = namespace(points)
+    n = len(points)
+    n_lists = len(lists.centers)
     best = xp.full((n, k), xp.inf, dtype=xp.float32, device=points.device)
     found = xp.zeros((n, k), dtype=xp.int32, device=points.device)
     if probes is None:

@@ -65,7 +65,8 @@ def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tup
     """Make an index, and also give the `n_homes` lists nearest to each row."""
     if recall == 1 or len(cloud) <= EXACT_CELLS:
         return Index(Lists.single(cloud)), None
-    xp, centers = namespace(cloud.points), _centers(cloud, LIST_SIZE)
+    xp = namespace(cloud.points)
+    centers = _centers(cloud, LIST_SIZE)
     directory = Index(Lists.single(centers))
     homes = directory.nearest(cloud, min(n_homes, len(centers))).indices
     lists = Lists.of(cloud, centers.conformal()[0], homes[:, 0])
@@ -89,14 +90,16 @@ def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) ->
 
 def _untied(cloud: Cloud) -> Cloud:
     """Scatter cells with many copies, very slightly. They would all fill one list, and choose the same neighbours."""
-    x, xp = cloud.points, namespace(cloud.points)
+    x = cloud.points
+    xp = namespace(cloud.points)
     some = to_host(x[:: len(x) // 5000 + 1])
     _, firsts, counts = np.unique(content_key(some), return_index=True, return_counts=True)
     crowded = firsts[counts > max(100 * len(some) / len(x), 4)]  # under 100 copies cost nothing
     if not len(crowded):
         return cloud
     keys = content_key(to_host(x))
-    rows, space = np.flatnonzero(np.isin(keys, content_key(some[crowded]))), slice(int(cloud.hyperbolic), None)
+    rows = np.flatnonzero(np.isin(keys, content_key(some[crowded])))
+    space = slice(int(cloud.hyperbolic), None)
     noise = np.random.default_rng(0).normal(size=(len(rows), x.shape[1] - cloud.hyperbolic))
     moved = xp.asarray(x, copy=True)
     moved[like(rows, x), space] += like((noise * 1e-4 * some[:, space].std(0).mean()).astype(some.dtype), x)
@@ -105,7 +108,8 @@ def _untied(cloud: Cloud) -> Cloud:
 
 def find_neighbors(cloud: Cloud, k: int, recall: float | None = None) -> Neighbors:
     """Find each row's `k` nearest other rows."""
-    x, xp = cloud.points, namespace(cloud.points)
+    x = cloud.points
+    xp = namespace(cloud.points)
     near = search(untied := _untied(cloud), untied, k + 1, recall)
 
     def drop_self(rows: slice) -> None:
@@ -120,7 +124,8 @@ def find_neighbors(cloud: Cloud, k: int, recall: float | None = None) -> Neighbo
 
 def ordered_neighbors(cloud: Cloud, k: int) -> tuple[Array, Neighbors]:
     """Order the rows so that work along edges stays in the processor's cache, and renumber their neighbours."""
-    xp, near = namespace(cloud.points), find_neighbors(cloud, k)
+    xp = namespace(cloud.points)
+    near = find_neighbors(cloud, k)
     order = xp.arange(len(cloud), device=cloud.points.device) if near.order is None else near.order
     places = xp.astype(inverse(order), near.indices.dtype)
     indices = map_blocks(lambda rows: take(places, near.indices[rows]), order, width=k)

@@ -56,7 +56,8 @@ def entropic_graph(near: Neighbors) -> Graph:
 
 def fuzzy_graph(near: Neighbors) -> sparse.csr_array:
     """Build UMAP's connectivities (McInnes et al. 2018), which scanpy's graph tools expect."""
-    xp, k = namespace(near.distances), near.distances.shape[1]
+    xp = namespace(near.distances)
+    k = near.distances.shape[1]
 
     def weigh(rows: Array) -> Array:
         nearest = xp.min(xp.where(rows > 0, rows, rows[:, -1:]), axis=1, keepdims=True)

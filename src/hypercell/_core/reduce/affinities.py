@@ -29,7 +29,8 @@ class Sparse:
 
     def constant(self, loss: str) -> float:
         """Return the part of the objective that no plan or position changes."""
-        xp, n = namespace(self.graph.weights), len(self.graph)
+        xp = namespace(self.graph.weights)
+        n = len(self.graph)
         weights = xp.astype(self.graph.weights, xp.float64)
         weights /= xp.sum(weights)
         return float(weights @ xp.log(at_least(weights * n**2, 1e-300)) if loss == "kl" else weights @ weights * n**2)
@@ -80,7 +81,8 @@ def symmetric_entropic(cloud: Cloud, near: Neighbors, perplexity: float) -> spar
         logs, gamma, lam = log_affinity(duals)
         p = np.exp(logs)
         short = np.log(perplexity) + 1 + np.bincount(i, p * (logs - 1)), 1 - np.bincount(i, p)
-        value, slope = p @ cost + gamma @ short[0] + lam @ short[1], (np.stack(short) * unit).ravel()
+        value = p @ cost + gamma @ short[0] + lam @ short[1]
+        slope = (np.stack(short) * unit).ravel()
         return -value / unit.mean(), -slope / unit.mean()
 
     limits = Bounds(np.repeat([1e-3, -np.inf], n), np.inf)

@@ -29,15 +29,18 @@ def count_grains(n_cells: int, n_prototypes: int) -> int:
 
 def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
     """List the grains near each row, its own first, and count them."""
-    xp, cloud = namespace(x), Cloud(x, hyperbolic=False)
+    xp = namespace(x)
+    cloud = Cloud(x, hyperbolic=False)
     seeds = rng.choice(len(x), n_seeds, replace=False)
     near = Index.rough(cloud[like(seeds, x)]).nearest(cloud, min(OPTIONS, n_seeds))
-    options, gaps = near.indices[:, np.arange(OPTIONS) % n_seeds], to_host(near.distances[:, 0]).copy()
+    options = near.indices[:, np.arange(OPTIONS) % n_seeds]
+    gaps = to_host(near.distances[:, 0]).copy()
     # A rare population may have got no seed. Its cells are then among the farthest from theirs, and get another draw.
     gaps[seeds] = -1
     if n_strays := min(n_seeds // 4, len(x) - n_seeds):
         strays = rng.permutation(np.argpartition(gaps, -n_strays)[-n_strays:])
-        seeds, strays = np.r_[seeds, strays[::3]], like(strays, x)
+        seeds = np.r_[seeds, strays[::3]]
+        strays = like(strays, x)
         second = search(cloud[strays[::3]], cloud[strays], k := min(3, len(strays[::3])))
         closer = second.distances[:, 0] < near.distances[strays, 0]
         options[strays, -k:] = second.indices + n_seeds
@@ -61,7 +64,9 @@ class Grains:
     @classmethod
     def of(cls, x: Array, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> Grains:
         """Pool the rows of `x`, within each group g into about `wanted[g]` grains. `x` is whitened in place."""
-        xp, rows, counts = namespace(x), members(group, len(wanted), x), list[int]()
+        xp = namespace(x)
+        rows = members(group, len(wanted), x)
+        counts = list[int]()
         options = xp.empty((len(x), OPTIONS), dtype=xp.int32, device=x.device)
         for some, n_seeds in zip(rows, np.minimum(wanted, np.bincount(group)), strict=True):
             found, count = _sow(x[some], int(n_seeds), rng)
@@ -79,8 +84,10 @@ class Grains:
 
     def spread(self, owners: Array, counts: np.ndarray, bounds: Bounds) -> tuple[Array, Array]:
         """Settle each cell in the prototype that owns a grain near it. Also find the cell nearest to each's centre."""
-        xp, x = namespace(owners), self.cells
-        assignment, gaps = take(owners, self.options[:, 0]), xp.empty_like(x[:, 0])
+        xp = namespace(owners)
+        x = self.cells
+        assignment = take(owners, self.options[:, 0])
+        gaps = xp.empty_like(x[:, 0])
         for rows, (first, end) in zip(self.rows, pairwise([0, *np.cumsum(counts).tolist()]), strict=True):
             nearby = self.options[rows, 1:]
             found, gaps[rows] = settle(x[rows], assignment[rows] - first, nearby, owners - first, end - first, bounds)

@@ -39,7 +39,8 @@ class Model:
 
     def lift(self, z: Array) -> tuple[Array, Array]:
         """Return a and b such that a_k · b_l is the kernel's argument: a squared distance or an inner product."""
-        xp, one = namespace(z), namespace(z).ones_like(z[:, :1])
+        xp = namespace(z)
+        one = namespace(z).ones_like(z[:, :1])
         if self.kernel == "inner_product":
             return z, z
         if self.hyperbolic:

@@ -53,8 +53,12 @@ class Objective:
         return [(rows, self.coarse[rows]) for rows in blocks(self.masses, width)]
 
     def _sums(self, a: Array, b: Array, partners: slice, stand_ins: Array, rows: slice, part: Graph | Array) -> _Sums:
-        xp, model, a = namespace(a), self.model, a[rows]
-        others, weights, needs_a = b[partners], stand_ins[partners], model.loss != "kl"
+        xp = namespace(a)
+        model = self.model
+        a = a[rows]
+        others = b[partners]
+        weights = stand_ins[partners]
+        needs_a = model.loss != "kl"
         moments = others * weights[:, None]
 
         def against_partners(some: slice) -> tuple[Array, ...]:
@@ -74,7 +78,8 @@ class Objective:
         if len(others) < len(
             b
         ):  # without linked pairs' exact terms, all that is not in the sample would crowd together
-            (value, slope), missed = model.similarity(arguments), take(self.masses - stand_ins, part.indices)
+            value, slope = model.similarity(arguments)
+            missed = take(self.masses - stand_ins, part.indices)
             exact: tuple[Array, ...] = along_edges(missed * value, missed * slope)
             exact += along_edges(missed * value**2, 2 * missed * value * slope) if needs_a else exact
             sums = [total + more for total, more in zip(sums, exact, strict=True)]
@@ -82,9 +87,12 @@ class Objective:
         return _Sums(*along_edges(part.weights * value, part.weights * slope), *sums)
 
     def __call__(self, z: Array, n_partners: int = PARTNERS, turn: int = 0) -> Evaluation:
-        xp, model, h = namespace(z), self.model, self.masses
+        xp = namespace(z)
+        model = self.model
+        h = self.masses
         stride = -(-len(h) // n_partners) if self.sampled else 1
-        partners, stand_ins = slice(turn % stride, None, stride), xp.zeros_like(h)
+        partners = slice(turn % stride, None, stride)
+        stand_ins = xp.zeros_like(h)
         stand_ins[partners] = h[partners] / xp.sum(h[partners])
         sum_up = partial(self._sums, *model.lift(z), partners, stand_ins)
         sums = _Sums(*map(xp.concat, zip(*run_all(lambda block: sum_up(*block), self._blocks, z), strict=True)))
@@ -95,9 +103,12 @@ class Objective:
 
     def descend(self, start: Evaluation, n_steps: int, rate: float) -> Evaluation:
         """Take Adam steps by the exponential map, each with other partners. Keep them if the objective falls."""
-        xp, z, gradient = namespace(start.gradient), start.positions, start.gradient
+        xp = namespace(start.gradient)
+        z = start.positions
+        gradient = start.gradient
         length = rate * (self.model.width if self.model.hyperbolic else RATE * xp.sqrt(xp.mean(z**2)))
-        velocity, energy = 0 * gradient, 0 * gradient[:, :1]
+        velocity = 0 * gradient
+        energy = 0 * gradient[:, :1]
         for step in range(n_steps):
             gradient = self(z, STEP_PARTNERS, step).gradient if step else gradient
             velocity, energy, direction = adam(velocity, energy, gradient, xp.vecdot(gradient, gradient)[:, None])

@@ -30,8 +30,10 @@ def settle(
 
     Also return each row's squared gap to its prototype's centre.
     """
-    xp, assignment = namespace(x), repair(x, assignment, n_prototypes, bounds)
-    (centers, sizes), wanted = group_centers(x, assignment, n_prototypes), xp.empty_like(assignment)
+    xp = namespace(x)
+    assignment = repair(x, assignment, n_prototypes, bounds)
+    centers, sizes = group_centers(x, assignment, n_prototypes)
+    wanted = xp.empty_like(assignment)
     own, least = xp.empty_like(x[:, 0]), xp.empty_like(x[:, 0])
     small = argsort(sizes)[:SMALLEST]
     small, their_centers = xp.astype(small, assignment.dtype), centers[small]
@@ -43,7 +45,9 @@ def settle(
         gaps -= x[rows, None]
         costs = xp.vecdot(gaps, gaps)
         best = xp.arange(len(costs), device=x.device), xp.argmin(costs, axis=1)
-        wanted[rows], own[rows], least[rows] = options[best], costs[:, 0], costs[best]
+        wanted[rows] = options[best]
+        own[rows] = costs[:, 0]
+        least[rows] = costs[best]
 
     run_all(choose, blocks(x, x.shape[1] * nearby.shape[1] // 2), x)
     cells = admit(assignment, wanted, own - least, n_prototypes, bounds)
@@ -53,7 +57,9 @@ def settle(
 
 def partition_cells(x: Array, graph: Graph, links: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """Cut the rows of `x` into exactly `n_prototypes` within `bounds`. `links` lists each row's closest in `graph`."""
-    xp, some, links = namespace(x), slice(None, None, len(x) // 10_000 + 1), links[:, :LINKS]
+    xp = namespace(x)
+    some = slice(None, None, len(x) // 10_000 + 1)
+    links = links[:, :LINKS]
     noise = x[some] - xp.mean(x[links[some]], axis=1)
     smooth = graph.smoothed(x, SMOOTHING_STEPS) @ like(whitening(to_host(noise)), x)
     sparsity = map_blocks(lambda own, far: xp.sum((own - take(x, far)) ** 2, axis=1), x, links[:, -1], width=x.shape[1])

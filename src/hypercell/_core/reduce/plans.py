@@ -50,12 +50,14 @@ class HardPlan:
     @cached_property
     def _links(self) -> list[tuple[slice, Graph]]:
         """Each cell's affinity to the prototypes of its neighbours, in blocks of cells."""
-        graph, m = cast(Sparse, self.problem.affinity).graph, self.problem.n_prototypes
+        graph = cast(Sparse, self.problem.affinity).graph
+        m = self.problem.n_prototypes
 
         assignment = namespace(graph.weights).astype(self.assignment, graph.indices.dtype)
 
         def link(rows: slice) -> tuple[slice, Graph]:
-            part, xp = graph[rows], namespace(graph.weights)
+            part = graph[rows]
+            xp = namespace(graph.weights)
             own = xp.arange(
                 len(part), dtype=xp.int32, device=part.indices.device
             )  # empty links, so staying is an option
@@ -69,7 +71,9 @@ class HardPlan:
     @cached_property
     def objective(self) -> Objective:
         """The objective as a function of the positions."""
-        problem, xp, m = self.problem, namespace(self.assignment), self.problem.n_prototypes
+        problem = self.problem
+        xp = namespace(self.assignment)
+        m = self.problem.n_prototypes
         masses = segment_sum(xp.ones_like(self.assignment, dtype=xp.float64), self.assignment, m) / len(self.assignment)
         if isinstance(problem.affinity, LowRank):
             pooled = problem.affinity.pooled(self.assignment, m)
@@ -80,7 +84,8 @@ class HardPlan:
 
     def centrality(self) -> Array:
         """Measure each cell's affinity to its own prototype."""
-        affinity, xp = self.problem.affinity, namespace(self.assignment)
+        affinity = self.problem.affinity
+        xp = namespace(self.assignment)
         if isinstance(affinity, LowRank):
             return xp.vecdot(
                 affinity.factor, affinity.pooled(self.assignment, self.problem.n_prototypes)[self.assignment]
@@ -90,7 +95,8 @@ class HardPlan:
         )
 
     def _local_wishes(self, z: Array, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
-        xp, (a, b) = namespace(z), self.problem.model.lift(z)
+        xp = namespace(z)
+        a, b = self.problem.model.lift(z)
         is_own = part.indices == self.assignment[rows][part.sources]
         (offers,) = xp.nonzero(is_own | (part.weights >= LEAST_SHARE * part.row_sums(part.weights)[part.sources]))
         cells, offered = part.sources[offers], part.indices[offers]
@@ -110,7 +116,8 @@ class HardPlan:
 
     def _wishes(self, z: Array, found: Evaluation) -> tuple[Array, Array]:
         """Solve the linearised problem: each cell's cheapest prototype, and what moving there would gain."""
-        problem, xp = self.problem, namespace(z)
+        problem = self.problem
+        xp = namespace(z)
         if problem.local:
             parts = run_all(lambda block: self._local_wishes(z, found, *block), self._links, z)
         else:
@@ -137,7 +144,8 @@ class HardPlan:
         wanted, gain = self._wishes(z := found.positions, found)
         cells = admit(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
         for halving in range(min(HALVINGS, len(cells).bit_length())):
-            moving, assignment = cells[: len(cells) >> halving], namespace(z).asarray(self.assignment, copy=True)
+            moving = cells[: len(cells) >> halving]
+            assignment = namespace(z).asarray(self.assignment, copy=True)
             assignment[moving] = wanted[moving]
             trial = HardPlan(self.problem, assignment)
             if (after := trial.objective(z)).value < found.value:
@@ -163,7 +171,8 @@ class SoftPlan:
     @classmethod
     def near(cls, hard: HardPlan) -> SoftPlan:
         """Blur a hard plan."""
-        xp, m = namespace(hard.assignment), hard.problem.n_prototypes
+        xp = namespace(hard.assignment)
+        m = hard.problem.n_prototypes
         own = xp.astype(hard.assignment[:, None] == xp.arange(m, device=hard.assignment.device), xp.float64)
         return cls(hard.problem, -_forbid(-xp.log(own * (1 - SOFT_START) + SOFT_START / m), hard.problem, slice(None)))
 
@@ -179,12 +188,14 @@ class SoftPlan:
     @cached_property
     def objective(self) -> Objective:
         """The objective as a function of the positions."""
-        n, masses = len(self.shares), namespace(self.shares).mean(self.shares, axis=0)
+        n = len(self.shares)
+        masses = namespace(self.shares).mean(self.shares, axis=0)
         return Objective(self.problem.model, self.shares.T @ self._product / n, masses)
 
     def improved(self, found: Evaluation) -> tuple[SoftPlan, Evaluation] | None:
         """Take a mirror descent step, as long as it can be while still lowering the objective."""
-        xp, (a, b) = namespace(self.logits), self.problem.model.lift(found.positions)
+        xp = namespace(self.logits)
+        a, b = self.problem.model.lift(found.positions)
         cost = found.crowding + found.attraction * (self._product @ self.problem.model.link(a @ b.T)[0])
         cost = cost / at_least(xp.mean(xp.std(cost, axis=1)), 1e-300)
         for halving in range(HALVINGS):
@@ -196,8 +207,10 @@ class SoftPlan:
 
     def hardened(self, start: HardPlan) -> HardPlan:
         """Move the cells of `start` to their heaviest prototypes, as far as the size bounds allow."""
-        xp, assignment = namespace(self.logits), namespace(self.logits).asarray(start.assignment, copy=True)
-        wanted, gain = xp.argmax(self.shares, axis=1), xp.max(self.shares, axis=1)
+        xp = namespace(self.logits)
+        assignment = namespace(self.logits).asarray(start.assignment, copy=True)
+        wanted = xp.argmax(self.shares, axis=1)
+        gain = xp.max(self.shares, axis=1)
         while len(cells := admit(assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)):
             assignment[cells] = wanted[cells]
         return HardPlan(self.problem, assignment)

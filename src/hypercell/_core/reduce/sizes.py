@@ -20,7 +20,8 @@ def default_bounds(sizes: np.ndarray, counts: np.ndarray) -> Bounds:
 
 def allot(sizes: np.ndarray, most: np.ndarray, n_prototypes: int, bounds: Bounds) -> np.ndarray:
     """Share the prototypes among groups of these sizes, in proportion: at least one each, and at most `most`."""
-    least, most = -(-sizes // bounds[1]), np.minimum(np.maximum(sizes // bounds[0], 1), most)
+    least = -(-sizes // bounds[1])
+    most = np.minimum(np.maximum(sizes // bounds[0], 1), most)
     if (least > most).any() or not least.sum() <= n_prototypes <= most.sum():
         raise ValueError(
             f"{sizes.sum()} cells in {len(sizes)} group(s) cannot make {n_prototypes} prototypes of {bounds[0]} to "
@@ -40,7 +41,9 @@ def _bisect(x: np.ndarray, rows: np.ndarray, n_parts: int, bounds: Bounds) -> li
     """Cut `rows` across their long axis, again and again, only where both sides can still meet the bounds."""
     if n_parts == 1:
         return [rows]
-    centered, n, left = x[rows] - x[rows].mean(0), len(rows), n_parts // 2
+    centered = x[rows] - x[rows].mean(0)
+    n = len(rows)
+    left = n_parts // 2
     along = centered @ centered[np.vecdot(centered, centered).argmax()]
     for _ in range(3):
         along = centered @ (along @ centered / (along @ along + 1e-30))
@@ -57,9 +60,11 @@ def repair(points: Array, given: Array, n_prototypes: int, bounds: Bounds) -> Ar
     sizes = np.bincount(assignment, minlength=n_prototypes)
     if bounds[0] <= sizes.min() and sizes.max() <= bounds[1]:
         return like(assignment, given)
-    x, members = to_host(points), split_by(assignment, n_prototypes)
+    x = to_host(points)
+    members = split_by(assignment, n_prototypes)
     centers = to_host(group_centers(points, given, n_prototypes)[0])
-    norms, pooled = np.vecdot(centers, centers), np.arange(1, n_prototypes + 1)
+    norms = np.vecdot(centers, centers)
+    pooled = np.arange(1, n_prototypes + 1)
     for k in np.flatnonzero((sizes < bounds[0]) | (sizes > bounds[1])):
         if bounds[0] <= sizes[k] <= bounds[1]:
             continue
@@ -71,14 +76,18 @@ def repair(points: Array, given: Array, n_prototypes: int, bounds: Bounds) -> Ar
         for j, rows in zip(
             pool, _bisect(x, np.concatenate([members[j] for j in pool]), len(pool), bounds), strict=True
         ):
-            members[j], assignment[rows], sizes[j], centers[j] = rows, j, len(rows), x[rows].mean(0)
+            members[j] = rows
+            assignment[rows] = j
+            sizes[j] = len(rows)
+            centers[j] = x[rows].mean(0)
             norms[j] = centers[j] @ centers[j]
     return like(assignment, given)
 
 
 def _turn(group: Array, n_groups: int) -> Array:
     """Count, for each entry, the earlier ones of its group."""
-    xp, order = namespace(group), argsort(group, n_groups)
+    xp = namespace(group)
+    order = argsort(group, n_groups)
     turn = xp.empty_like(order)
     turn[order] = xp.arange(len(order), device=order.device) - xp.searchsorted(group[order], group[order])
     return turn

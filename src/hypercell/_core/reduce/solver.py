@@ -93,7 +93,9 @@ def _descend(
     asked: Request, cloud: Cloud, similar: Sparse | LowRank, group: np.ndarray, start: Array, rng: np.random.Generator
 ) -> Reduction:
     """Solve from a starting assignment of the cloud's rows."""
-    x, m, fixed = cloud.points, asked.n_prototypes, asked.support is not None
+    x = cloud.points
+    m = asked.n_prototypes
+    fixed = asked.support is not None
     model = asked.model if fixed else replace(asked.model, width=plane_width(m))
     owners = np.repeat(np.arange(len(asked.counts)), asked.counts)
     groups = (like(group, x), like(owners, x)) if len(asked.counts) > 1 else None
@@ -117,7 +119,8 @@ def _of_cells(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Ge
         near = find_neighbors(cloud, min(NEIGHBORS, len(cloud) - 1))
         similar = make_affinity(asked.affinity, cloud, near)
     else:
-        near, similar = asked.affinity, Sparse.of(asked.affinity, cloud.points)
+        near = asked.affinity
+        similar = Sparse.of(asked.affinity, cloud.points)
     if asked.support is None:
         start = assign_cells(cloud, near, group, asked.counts, asked.bounds)
     else:
@@ -131,10 +134,8 @@ def _of_grains(asked: Request, x: Array, group: np.ndarray, n_grains: int, rng: 
     """Solve for grains, and let each cell settle in the prototype of a grain near it."""
     grains = Grains.of(x, group, asked.counts * n_grains // asked.n_prototypes, rng)
     near = find_neighbors(cloud := Cloud(grains.means, hyperbolic=False), NEIGHBORS)
-    start, similar = (
-        assign_grains(grains, near, asked.counts, asked.bounds),
-        make_affinity(str(asked.affinity), cloud, near),
-    )
+    start = assign_grains(grains, near, asked.counts, asked.bounds)
+    similar = make_affinity(str(asked.affinity), cloud, near)
     sizes = ceil(asked.bounds[0] * len(cloud) / len(x)), asked.bounds[1] * len(cloud) // len(x)
     found = _descend(replace(asked, bounds=sizes), cloud, similar, grains.group, start, rng)
     assignment, medoids = grains.spread(like(found.assignment, x), asked.counts, asked.bounds)
@@ -143,7 +144,8 @@ def _of_grains(asked: Request, x: Array, group: np.ndarray, n_grains: int, rng: 
 
 def reduce(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Generator) -> Reduction:
     """Summarise the cloud, whose rows each belong to a `group`."""
-    n, m = len(cloud), asked.n_prototypes
+    n = len(cloud)
+    m = asked.n_prototypes
     if asked.soft:
         require_memory(SOFT_COPIES * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
     if not asked.local:

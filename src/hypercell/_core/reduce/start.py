@@ -25,7 +25,8 @@ from hypercell._core.sampling import members
 def _strongest(graph: sparse.csr_array) -> np.ndarray:
     """List each row's heaviest edges, repeating the row itself where it has too few."""
     rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
-    order, place = np.lexsort((-graph.data, rows)), np.arange(graph.nnz) - graph.indptr[rows]
+    order = np.lexsort((-graph.data, rows))
+    place = np.arange(graph.nnz) - graph.indptr[rows]
     links = np.tile(np.arange(graph.shape[0])[:, None], LINKS)
     links[rows[place < LINKS], place[place < LINKS]] = graph.indices[order][place < LINKS]
     return links
@@ -45,7 +46,8 @@ def assign_cells(
     """Partition each group on its own, along the cells' neighbours or a given graph."""
 
     def partition(rows: Array | slice, count: int) -> Array:
-        part, whole = cloud[rows], isinstance(rows, slice)
+        part = cloud[rows]
+        whole = isinstance(rows, slice)
         if not isinstance(near, Neighbors) and (given := near if whole else near[to_host(rows)][:, to_host(rows)]).nnz:
             graph = Sparse.of(given, cloud.points).graph
             return partition_cells(part.flat(), graph, like(_strongest(graph.to_scipy()), cloud.points), count, bounds)
@@ -69,9 +71,12 @@ def assign_grains(grains: Grains, near: Neighbors, counts: np.ndarray, bounds: B
 
 def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Array:
     """Lay out the prototypes' means as a map; for inner products, take the exact optimum."""
-    model, m, x = plan.problem.model, plan.problem.n_prototypes, cloud.points
+    model = plan.problem.model
+    m = plan.problem.n_prototypes
+    x = cloud.points
     if model.kernel == "inner_product":
-        coarse, root = plan.objective.coarse, np.sqrt(to_host(plan.objective.masses))[:, None]
+        coarse = plan.objective.coarse
+        root = np.sqrt(to_host(plan.objective.masses))[:, None]
         values, vectors = np.linalg.eigh(
             (coarse.to_scipy().toarray() if isinstance(coarse, Graph) else to_host(coarse)) / root / root.T
         )

@@ -12,7 +12,8 @@ MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a 
 
 def _distinct_pairs(a: Array, b: Array, n: int) -> tuple[Array, Array]:
     xp = namespace(a)
-    a, b = xp.astype(a, xp.int64, copy=False), xp.astype(b, xp.int64, copy=False)
+    a = xp.astype(a, xp.int64, copy=False)
+    b = xp.astype(b, xp.int64, copy=False)
     keys = xp.sort((xp.minimum(a, b) * n + xp.maximum(a, b))[a != b], stable=False)
     keys = xp.concat([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
     return keys // n, keys % n
@@ -35,11 +36,16 @@ class _Totals(NamedTuple):
 
 def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int, most: int) -> Array:
     """Join the cheapest clusters that choose each other."""
-    xp, k, sizes = namespace(totals.cells), len(totals.cells), totals.cells
-    means, sparsity = totals.coordinates / sizes[:, None], totals.sparsity / sizes
+    xp = namespace(totals.cells)
+    k = len(totals.cells)
+    sizes = totals.cells
+    means = totals.coordinates / sizes[:, None]
+    sparsity = totals.sparsity / sizes
 
     def ward(a: Array, b: Array) -> Array:
-        gap, first, second = take(means, a) - take(means, b), sizes[a], sizes[b]
+        gap = take(means, a) - take(means, b)
+        first = sizes[a]
+        second = sizes[b]
         cost = (xp.vecdot(gap, gap) + 1e-12) * (first * second / (first + second))
         cost = cost * xp.sqrt(sparsity[a] + sparsity[b])  # rare types are sparse, and this keeps them apart longer
         return xp.where(first + second > most, cost * 1e6, cost)
@@ -63,12 +69,14 @@ def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int,
 def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototypes: int, most: int) -> Array:
     """Merge rows, which stand for `sizes` cells, along their `links`. `sparsity` is a row's squared gap to others."""
     xp, k = namespace(x), len(x)
-    radius, typical = xp.sqrt(xp.mean(xp.vecdot(x, x))) + 1e-30, xp.mean(sparsity) + 1e-30
+    radius = xp.sqrt(xp.mean(xp.vecdot(x, x))) + 1e-30
+    typical = xp.mean(sparsity) + 1e-30
     totals = _Totals(x / radius * sizes[:, None], (sparsity / typical + 1e-3) * sizes, sizes)
     label = assignment = xp.arange(k, device=x.device)
     pairs = xp.repeat(label, links.shape[1]), xp.reshape(links, (-1,))
     while k > n_prototypes:
-        assignment, totals = label[assignment], _Totals(*(segment_sum(part, label, k) for part in totals))
+        assignment = label[assignment]
+        totals = _Totals(*(segment_sum(part, label, k) for part in totals))
         offered = pairs = _distinct_pairs(label[pairs[0]], label[pairs[1]], k)
         is_alone = xp.ones(k, dtype=xp.bool, device=x.device)
         is_alone[xp.concat(pairs)] = False

@@ -35,7 +35,8 @@ def _refine(batch: Landmarks, reference: Landmarks, turns: np.ndarray, schedule:
 
 def _search(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Find a rotation between two clouds that are in their own principal axes."""
-    n_dims, (own, other) = v.shape[1], (Landmarks.of(cloud, LANDMARKS, rng) for cloud in (v, reference))
+    n_dims = v.shape[1]
+    own, other = (Landmarks.of(cloud, LANDMARKS, rng) for cloud in (v, reference))
     turns = _orthogonal(rng.normal(size=(N_STARTS, min(3, n_dims), min(3, n_dims))))
     turns = _refine(own, other, turns, [min(k, n_dims) for k in (3, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 12)])
     turns = _refine(
