@@ -24,7 +24,7 @@ settings.load_profile(os.environ.get("HYPERCELL_SEARCH", "quick"))
 LARGE_DATA = {  # the sizes at which those paths start, lowered to just above the 600 `cells`
     "neighbors.search": {"EXACT_CELLS": 1000, "LIST_SIZE": 200},
     "layout.maps": {"SKETCH": 1200},
-    "reduce.grains": {"LEAST_GRAINS": 350},
+    "reduce.microclusters": {"LEAST_MICROCLUSTERS": 350},
 }
 
 

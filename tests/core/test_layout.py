@@ -18,10 +18,10 @@ from hypercell._core.neighbors import Cloud, entropic_graph, find_neighbors
 def test_both_forms_of_the_gradient_match_finite_differences(backend, n_dims, repulsion):
     rng, n, width = np.random.default_rng(0), 300, 0.05
     p, graph = rng.uniform(-0.4, 0.4, (n, n_dims)), entropic_graph(find_neighbors(Cloud(blobs([n])[0], False), 6))
-    beacons, lengths, (attraction, tension) = p[30:36], rng.uniform(0.5, 3, (n, 6)), (0, 0) if repulsion else (3, 0.5)
+    pivots, lengths, (attraction, tension) = p[30:36], rng.uniform(0.5, 3, (n, 6)), (0, 0) if repulsion else (3, 0.5)
     cells = to_device(p.astype(np.float32))
     state, pushes = State(cells, 0 * cells, 0 * cells, 0 * cells[:, 0]), Repulsion(cells, rng)(width)
-    tethers = np.float32([*beacons.T, 2 / (1 - (beacons**2).sum(1))]), np.exp(lengths, dtype=np.float32), np.arange(n)
+    tethers = np.float32([*pivots.T, 2 / (1 - (pivots**2).sum(1))]), np.exp(lengths, dtype=np.float32), np.arange(n)
     numbers = np.float32([width**-2, attraction / width, tension])
     pushes = pushes._replace(strength=pushes.strength * repulsion)
     Stepper(state, on_device(graph))(Springs(*numbers, *map(to_device, tethers)), lambda: pushes, np.float32(0))
@@ -33,7 +33,7 @@ def test_both_forms_of_the_gradient_match_finite_differences(backend, n_dims, re
     def loss(point, i):
         if repulsion:
             return width / 2 * kernel(point[None]).sum() / ((kernel(p).sum() - n) / n)
-        d, now = (np.arccosh(lift(beacons) @ (lift(v[None])[0] * [1, *[-1] * n_dims])) for v in (point, p[i]))
+        d, now = (np.arccosh(lift(pivots) @ (lift(v[None])[0] * [1, *[-1] * n_dims])) for v in (point, p[i]))
         tethered = (4 * np.log(np.cosh((d - lengths[i]) / 2)) * np.sinh(now) / (np.sinh(now) + NEAR)).sum()
         pulled = -width / 2 * graph.to_scipy().toarray()[i] @ np.log(kernel(point[None])[0])
         return attraction * pulled + tension * tethered * (1 - p[i] @ p[i]) / 2

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import homogeneity_score
 
 import hypercell as hc
-from hypercell._core.reduce import AFFINITIES, grains
+from hypercell._core.reduce import AFFINITIES, microclusters
 from hypercell._core.reduce.plans import HardPlan
 
 
@@ -100,12 +100,12 @@ def test_a_grid_stays_fixed_and_sorts_the_cells(backend, analysed):
 
 
 @pytest.fixture
-def in_grains(monkeypatch):
-    monkeypatch.setattr(grains, "LEAST_GRAINS", 0)
+def in_microclusters(monkeypatch):
+    monkeypatch.setattr(microclusters, "LEAST_MICROCLUSTERS", 0)
 
 
 @pytest.mark.parametrize("sizes", [None, (60, 90)])
-def test_grains_keep_the_count_the_sizes_the_groups_and_the_medoids(backend, in_grains, sizes):
+def test_microclusters_keep_the_count_the_sizes_the_groups_and_the_medoids(backend, in_microclusters, sizes):
     x, label = blobs([750] * 8)
     adata = make(x, label=label, sample=np.where(np.arange(6000) < 70, "small", np.arange(6000) % 2))
     hc.tl.distr_reduction(adata, 80, groupby="sample", size_range=sizes)
@@ -118,15 +118,15 @@ def test_grains_keep_the_count_the_sizes_the_groups_and_the_medoids(backend, in_
     assert list(adata.obs["prototype"][stored["medoids"]]) == list(stored["names"])
 
 
-def test_grains_are_as_pure_as_single_cells(monkeypatch):
+def test_microclusters_are_as_pure_as_single_cells(monkeypatch):
     hc.tl.distr_reduction(adata := hc.datasets.tree(9000, n_batches=1, depth=4))
     by_cells = purity(adata)
-    monkeypatch.setattr(grains, "LEAST_GRAINS", 0)
+    monkeypatch.setattr(microclusters, "LEAST_MICROCLUSTERS", 0)
     hc.tl.distr_reduction(adata)
     assert by_cells != purity(adata) > by_cells - 0.01
 
 
-def test_grains_take_many_copies_of_one_cell(in_grains):
+def test_microclusters_take_many_copies_of_one_cell(in_microclusters):
     x = blobs([3000])[0]
     x[:2500] = x[0]
     hc.tl.distr_reduction(adata := make(x), 40)

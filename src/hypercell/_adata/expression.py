@@ -53,7 +53,8 @@ def _unscaled(adata: AnnData) -> Expression | None:
             return Expression(table, var.index, *((0 * mean, std) if is_scaled else ()))
         if (x + mean / std).min() > -ROUNDING:
             return Expression(table, var.index, -mean / std, std)
-    above = x - (zeros := x.min(0))
+    zeros = x.min(0)
+    above = x - zeros
     if len(x) < 100 or (above < ROUNDING).mean() < 1 / 2:
         return None
     lows = [np.quantile(some, 0.25) if len(some := column[column >= ROUNDING]) else np.inf for column in above.T]

@@ -16,7 +16,7 @@ from hypercell._adata.genes import locate, read_var
 from hypercell._adata.options import as_list, listing
 from hypercell._adata.slots import read_table
 from hypercell._adata.table import Table
-from hypercell._adata.values import look_raw
+from hypercell._adata.values import check_finite, look_raw
 
 MODALITY = "modality"
 MOST_FEATURES = 2000  # besides the linked ones
@@ -44,7 +44,8 @@ def read_links(sides: dict[str, AnnData], links: Sequence[Link] | None) -> list[
         counts = Counter(name for side in sides.values() for name in side.var_names.unique())
         shared = [name for name, count in counts.items() if count > 1]
         links = [[name if name in side.var_names else None for side in sides.values()] for name in shared]
-    for link in (links := links.to_numpy().tolist() if isinstance(links, pd.DataFrame) else list(links)):
+    links = links.to_numpy().tolist() if isinstance(links, pd.DataFrame) else list(links)
+    for link in links:
         if isinstance(link, str) or len(link) != len(sides):
             raise ValueError(f"A link names a feature, a list or None for each of {listing(sides)}, unlike {link!r}.")
     return [[as_list(entry) for entry in link] for link in links]
@@ -54,6 +55,8 @@ def read_links(sides: dict[str, AnnData], links: Sequence[Link] | None) -> list[
 class Features:
     """The columns of a side that count, and which of them each link adds up."""
 
+    name: str
+    cells: pd.Index
     table: Table
     columns: np.ndarray
     links: np.ndarray
@@ -63,9 +66,11 @@ class Features:
         """Keep the linked features, and the highly variable ones or else those of most variance."""
         table = read_table(side, "X")
         wanted = pd.Index([feature for link in links for feature in link], dtype=object)
-        if (missing := (places := locate(wanted, side.var_names, repr(name))) < 0).any():
+        places = locate(wanted, side.var_names, repr(name))
+        if (missing := places < 0).any():
             raise KeyError(f"{name!r} has no feature {listing(wanted[missing])}. A link follows the modalities' order.")
-        if look_raw(some := np.nan_to_num(table.glimpse(), posinf=0, neginf=0)):
+        some = np.nan_to_num(table.glimpse(), posinf=0, neginf=0)
+        if look_raw(some):
             raise ValueError(f".X of {name!r} looks raw. Run sc.pp.normalize_total and sc.pp.log1p, or pp.arcsinh.")
         if not np.ptp(some, axis=0).any():
             raise ValueError(f"The cells of {name!r} are all identical.")
@@ -73,8 +78,19 @@ class Features:
         spread = some.var(0) * variable
         columns = np.union1d(np.argsort(-spread)[: min(MOST_FEATURES, np.count_nonzero(spread))], places)
         marks = np.zeros((len(columns), len(links)))
-        marks[np.searchsorted(columns, places), np.repeat(np.arange(len(links)), [len(link) for link in links])] = 1
-        return cls(table, columns, marks)
+        link_of = np.repeat(np.arange(len(links)), [len(link) for link in links])
+        marks[np.searchsorted(columns, places), link_of] = 1
+        return cls(name, side.obs_names, table, columns, marks)
+
+    def check(self, values: np.ndarray, rows: np.ndarray | slice) -> None:
+        """Refuse NaN and infinity in what came of some rows. That spares a pass over the whole matrix."""
+        check_finite(Table(values), self.cells[rows], f".X of {self.name!r}")
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Read some cells' features."""
+        values = self.table.take(rows, self.columns)
+        self.check(values, rows)
+        return values
 
 
 def join_cells(sides: dict[str, AnnData]) -> AnnData:

@@ -53,7 +53,8 @@ def _terms(values: pd.Series) -> np.ndarray:
     """Code a covariate. Whole numbers that each name several samples, as those of donors do, are categories."""
     is_number = values.dtype.kind == "f" or (values.dtype.kind in "iu" and values.value_counts().min() < 2)
     if is_number:
-        return ((numbers := values.to_numpy(float)) - numbers.mean())[:, None] / (numbers.std() or 1)
+        numbers = values.to_numpy(float)
+        return (numbers - numbers.mean())[:, None] / (numbers.std() or 1)
     return np.eye(len(labels := Labels.of(values)))[labels.codes]
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from hypercell import geometry
-from hypercell._adata.crossing import Crossing, enter
+from hypercell._adata.encoding import Encoded, encode_query
 from hypercell._adata.models import Spectral, Summary
 from hypercell._adata.records import EMBEDDING, LINEAGE, MAP, REFERENCE, Origin, find_record
 from hypercell._adata.slots import read_table, slot_of
@@ -31,10 +31,8 @@ def stand_in(reference: AnnData, summary: Summary) -> AnnData:
     sizes = reference.obs["size"].to_numpy()
     rows = np.repeat(np.arange(len(sizes)), np.maximum(sizes * CELLS // sizes.sum(), LEAST_CELLS))
     spreads = reference.obsm["spreads"][rows]
-    noise = np.zeros(len(summary.covariance))
-    cells = reference.obsm[SOURCE][rows] + spreads[:, :1] * rng.multivariate_normal(
-        noise, summary.covariance, len(rows), "ignore"
-    )
+    noise = rng.multivariate_normal(np.zeros(len(summary.covariance)), summary.covariance, len(rows), "ignore")
+    cells = reference.obsm[SOURCE][rows] + spreads[:, :1] * noise
     records = {key: record for key in (EMBEDDING, MAP, LINEAGE) if (record := find_record(reference, key))}
     embedding = records[EMBEDDING].model
     assert isinstance(embedding, Spectral)
@@ -52,11 +50,12 @@ def stand_in(reference: AnnData, summary: Summary) -> AnnData:
     return AnnData(obs=obs, var=pd.DataFrame(index=pd.Index(names, dtype=str)), obsm=obsm, uns=uns)
 
 
-def cross_to_summary(query: AnnData, cells: AnnData, summary: Summary) -> Crossing:
+def encode_for_summary(query: AnnData, cells: AnnData, summary: Summary) -> Encoded:
     """Bring the query among the `cells` that stand in for a summary."""
-    if summary.way is None:
-        return Crossing(read_table(query, summary.slot))
-    table, shared = enter(query, summary.slot, summary.way)
+    if summary.encoder is None:
+        return Encoded(read_table(query, summary.slot))
+    table, shared = encode_query(query, summary.slot, summary.encoder)
     if shared.all():
-        return Crossing(table)
-    return Crossing(table, Table(summary.way.bridge.blur(cells.obsm[SOURCE], shared, np.random.default_rng(0))))
+        return Encoded(table)
+    blurred = summary.encoder.model.blur(cells.obsm[SOURCE], shared, np.random.default_rng(0))
+    return Encoded(table, Table(blurred))

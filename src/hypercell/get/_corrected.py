@@ -33,7 +33,8 @@ def _inputs(adata: AnnData, model: Spectral, slot: str, before: Array) -> Array:
         and (places := locate(pd.Index(model.variables), adata.var_names, "The data")).min() >= 0
     ):
         table = read_table(adata, slot)
-        if model.explains(table.take(rows := table.glimpse_rows(PROBES), places), to_host(before)[rows]).all():
+        rows = table.glimpse_rows(PROBES)
+        if model.explains(table.take(rows, places), to_host(before)[rows]).all():
             return to_device(table.load()[:, places].astype(float, copy=False))
     inverted = map_blocks(on_device(model.embedding).invert, before, width=len(model.embedding.landmarks))
     return inverted * (abs(inverted) > ROUNDING / model.embedding.scale)

@@ -8,10 +8,10 @@ from anndata import AnnData
 
 from hypercell._adata.columns import read_column
 from hypercell._adata.genes import find_genes, read_expression
-from hypercell._adata.guides import Guides
 from hypercell._adata.modalities import MODALITY
 from hypercell._adata.options import as_list, one_of
 from hypercell._adata.reader import read_cells
+from hypercell._adata.reference_neighbors import ReferenceNeighbors
 from hypercell._adata.table import Table
 from hypercell._backend import require_memory, session
 
@@ -52,7 +52,8 @@ def imputed(
     >>> hc.get.imputed(hc.tl.align_modalities(sides), sides["second"], "second").shape
     (600, 35)
     """
-    one_of("modality", modality, list((column := read_column(adata, MODALITY)).unique()))
+    column = read_column(adata, MODALITY)
+    one_of("modality", modality, list(column.unique()))
     own = (column == modality).to_numpy()
     names = adata.obs_names
     names = names[own] if names[own].isin(side.obs_names).all() else names[own].str.removesuffix(f"-{modality}")
@@ -65,5 +66,5 @@ def imputed(
     points = read_cells(adata, None).table.load()
     values[own] = measured = table.take(rows, None if features is None else find_genes(var, list(wanted), None))
     if (asked := ~own & ~read_column(adata, "unmatched").to_numpy(bool)).any():
-        values[asked] = Guides.of(Table(points[asked]), points[own], hyperbolic=True).mean(measured)
+        values[asked] = ReferenceNeighbors.of(Table(points[asked]), points[own], hyperbolic=True).mean(measured)
     return AnnData(values, adata.obs.copy(), pd.DataFrame(index=wanted))

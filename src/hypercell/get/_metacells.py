@@ -49,13 +49,13 @@ def _medoids(adata: AnnData, prototypes: Prototypes, which: np.ndarray, group: n
     spread = np.zeros(len(group))  # without coordinates, any member stands for the row
     if origin and lookup(adata, origin.slot) is not None:
         table = read_table(adata, origin.slot)
-        means = (
-            table.total(partial(_sums, n_groups=len(which), signed=True), group).toarray() / np.bincount(group)[:, None]
-        )
-        gaps = table.map(
-            lambda rows, of: ((dense(rows) - means[of[:, 0]]) ** 2).sum(1, keepdims=True), 1, group, in_slabs=True
-        )
-        spread = np.asarray(gaps.values)[:, 0]
+        sums = table.total(partial(_sums, n_groups=len(which), signed=True), group)
+        means = sums.toarray() / np.bincount(group)[:, None]
+
+        def squared_gaps(rows: Any, of: np.ndarray) -> np.ndarray:
+            return ((dense(rows) - means[of[:, 0]]) ** 2).sum(1, keepdims=True)
+
+        spread = np.asarray(table.map(squared_gaps, 1, group, in_slabs=True).values)[:, 0]
     return np.where(present, names, cells[segment_argmin(spread, group, len(which))])
 
 

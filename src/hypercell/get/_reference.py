@@ -10,9 +10,9 @@ from anndata import AnnData
 
 from hypercell import geometry
 from hypercell._adata.columns import read_classes, read_fitted_batches, read_palette
-from hypercell._adata.crossing import has_ranks, learn_way, through
+from hypercell._adata.encoding import apply_encoder, has_ranks, learn_encoder
 from hypercell._adata.labels import Labels
-from hypercell._adata.models import Fields, Spectral, Summary, Way
+from hypercell._adata.models import Fields, NamedEncoder, Spectral, Summary
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored, listing
 from hypercell._adata.reader import read, read_cells, read_result
 from hypercell._adata.records import ALIGNMENT, EMBEDDING, LINEAGE, MAP, REFERENCE, Record, find_record, name_run
@@ -44,34 +44,42 @@ def _groups(adata: AnnData, columns: dict[str, Labels]) -> Labels:
     return Labels(np.where(rare, -1, np.cumsum(~rare) - 1)[groups.codes], groups.names[~rare])
 
 
-def _as_a_query(adata: AnnData, slot: str, model: Spectral, rows: np.ndarray) -> tuple[Way | None, np.ndarray]:
-    """Learn the way to the embedding's input. Give some cells there, after that way and their alignment."""
-    learned = next(filter(None, (learn_way(adata, slot, ranked=ranked) for ranked in has_ranks(adata, slot))), None)
+def _as_a_query(adata: AnnData, slot: str, model: Spectral, rows: np.ndarray) -> tuple[NamedEncoder | None, np.ndarray]:
+    """Learn an encoder for the embedding's input. Give some cells there, encoded and aligned."""
+    attempts = (learn_encoder(adata, slot, ranked=ranked) for ranked in has_ranks(adata, slot))
+    learned = next(filter(None, attempts), None)
     if learned is None:
-        way = None
+        encoder = None
         cells = read(adata, slot).table.take(rows)
     else:
-        way, expression = learned
+        encoder, expression = learned
         some = replace(expression, table=Table(expression.table.values[rows]))
-        cells = through(way.bridge, some, way.names, "The reference").load()
+        cells = apply_encoder(encoder, some, "The reference").load()
     if ALIGNMENT not in adata.obsm:
-        return way, cells
+        return encoder, cells
     before = model.embedding.apply(cells)
     record = find_record(adata, ALIGNMENT)
     if record is None or not isinstance(record.model, Fields):
         raise ValueError(f"obsm[{ALIGNMENT!r}] was not made by tl.hpa_align, so a query could not follow it.")
     after = record.model.apply(Table(before), read_fitted_batches(adata, record)[rows]).load()
-    return way, map_blocks(model.embedding.invert, after, width=len(model.embedding.landmarks))
+    return encoder, map_blocks(model.embedding.invert, after, width=len(model.embedding.landmarks))
 
 
 def _on_map(points: np.ndarray, member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each prototype the centre and the spread of the larger part of its cells, which may lie in two places."""
-    centers = group_means(points, member, n := member.max() + 1)
+    n = member.max() + 1
+    centers = group_means(points, member, n)
     for _ in range(3):
         gaps = pd.Series(geometry.distance(points, centers[member]))
         near = (gaps.groupby(member).rank(method="first") <= 0.7 * np.bincount(member)[member] + 1).to_numpy()
         centers = group_means(points[near], member[near], n)
     return geometry.to_ball(centers), gaps.groupby(member).median().to_numpy() / 1.18  # a Rayleigh's median
+
+
+def _anonymous(record: Record) -> Record:
+    """Drop the parts of a record that tell of single cells."""
+    withheld = {"root": "withheld"} if "root" in record.params else {}
+    return replace(record, origin=None, params=record.params | withheld)
 
 
 @session()
@@ -124,9 +132,9 @@ def reference(adata: AnnData, labels: str | Sequence[str] | None = None, *, rng:
     )
     rows = np.sort(rows)
     totals = np.bincount(groups.codes + 1)[1:]
-    way, cells = _as_a_query(adata, record.origin.slot, model, rows)
+    encoder, cells = _as_a_query(adata, record.origin.slot, model, rows)
     group = groups.codes[rows]
-    sampled = np.bincount(groups.codes[rows])
+    sampled = np.bincount(group)
 
     most = np.maximum(sampled // (2 * LEAST_CELLS), 1)
     n_prototypes = int(np.clip(min(len(rows) // PROTOTYPE_CELLS, MAX_PROTOTYPES), len(groups), most.sum()))
@@ -146,14 +154,9 @@ def reference(adata: AnnData, labels: str | Sequence[str] | None = None, *, rng:
         obsm[MAP], widths = _on_map(read_result(adata, MAP).table.take(rows), member)
         obsm["spreads"] = np.c_[spreads, widths]
 
-    summary = Summary(record.origin.slot, residuals.T @ residuals / len(residuals), way)
+    summary = Summary(record.origin.slot, residuals.T @ residuals / len(residuals), encoder)
     params = {"labels": as_stored(labels), "n_cells": adata.n_obs, "rng": seed}
-    uns = {
-        key: replace(
-            found, origin=None, params=found.params | {"root": "withheld"} if "root" in found.params else found.params
-        )
-        for key, found in records.items()
-    }
+    uns = {key: _anonymous(found) for key, found in records.items()}
     uns[REFERENCE] = Record("get.reference", params, None, summary, name_run(record.run, params))
     stored: dict[str, object] = {key: found.stored() for key, found in uns.items()}
     stored |= {f"{name}_colors": colors for name in columns if (colors := read_palette(adata, name))}

@@ -74,9 +74,8 @@ def _partners_kept(clouds: list[Cloud], batches: Labels) -> np.ndarray:
 
 def _concerns(report: pd.DataFrame) -> pd.DataFrame:
     """Tell, for each sign of a bad alignment, which batches show it."""
-    is_vouched = report.reindex(columns=["matched"])[
-        "matched"
-    ].notna()  # a fit that compares populations doubts for itself
+    matched = report.get("matched", pd.Series(np.nan, report.index))
+    is_vouched = matched.notna()  # a fit that compares populations doubts for itself
     signs = {
         "brought beside other cells than before": (report["partners_kept"] < FEW_PARTNERS) & ~is_vouched,
         "lost its own neighbours": report["neighbors_kept"] < FEW_NEIGHBORS,

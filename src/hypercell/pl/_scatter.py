@@ -55,7 +55,8 @@ def summarised(cells: pd.DataFrame, group: np.ndarray, n_groups: int) -> pd.Data
     frame = pd.DataFrame(index=pd.RangeIndex(n_groups))
     for name, column in cells.items():
         if is_labels(column):
-            frame[name] = (labels := Labels.of(column)).named(labels.majority(group, n_groups)[0])
+            labels = Labels.of(column)
+            frame[name] = labels.named(labels.majority(group, n_groups)[0])
         else:
             frame[name] = column.groupby(group).mean()
     return frame

@@ -48,9 +48,8 @@ def neighbors(
     names = {name: f"{key_added}_{name}" if key_added else name for name in ("distances", "connectivities")}
     require_writable(adata)
     taken = key in adata.uns or any(name in adata.obsp for name in names.values())
-    is_graph = key == "neighbors" or (
-        isinstance(entry := adata.uns.get(key), Mapping) and "connectivities_key" in entry
-    )
+    entry = adata.uns.get(key)
+    is_graph = key == "neighbors" or (isinstance(entry, Mapping) and "connectivities_key" in entry)
     if "/" in key or (taken and not is_graph):
         raise ValueError(f"`key_added` must be a name without '/' that no other data have, not {key!r}.")
     n_neighbors = whole("n_neighbors", n_neighbors, 2, min(adata.n_obs, MAX_NEIGHBORS), default=15)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
 from hypercell._adata.modalities import MODALITY, Features, Link, join_cells, read_links, read_sides
 from hypercell._adata.options import Seed, as_list, as_seed
 from hypercell._adata.records import ALIGNMENT
+from hypercell._adata.reference_neighbors import ReferenceNeighbors
 from hypercell._adata.table import Table
 from hypercell._backend import session
 from hypercell._core.clusters import nearest_center
@@ -28,20 +28,16 @@ UNMATCHED = 4.0  # times the usual squared distance to a counterpart
 JOINT = "X_joint"
 
 
-def _finite(x: np.ndarray, name: str) -> np.ndarray:
-    if not np.isfinite(x).all():
-        raise ValueError(f".X of {name!r} has NaN or infinity. Remove or fill them.")
-    return x
-
-
-def _summarize(name: str, features: Features, rng: np.random.Generator) -> Side:
+def _summarize(features: Features, rng: np.random.Generator) -> Side:
     rows = rng.permutation(features.table.shape[0])[:FIT_CELLS]
-    return Side.of(_finite(features.table.take(rows, features.columns), name), features.links, rng)
+    return Side.of(features.read(rows), features.links, rng)
 
 
 def _place(joint: Joint, side: int, features: Features) -> np.ndarray:
     width = len(joint.maps[side][1])
-    return features.table.map(lambda rows: joint.place(rows[:, features.columns], side), width, in_slabs=True).load()
+    placed = features.table.map(lambda rows: joint.place(rows[:, features.columns], side), width, in_slabs=True).load()
+    features.check(placed, slice(None))
+    return placed
 
 
 def _evidence(joint: Joint, names: list[str], links: list[list[list[str]]]) -> pd.DataFrame:
@@ -76,7 +72,9 @@ def _carry(adata: AnnData, key: str) -> None:
     known = labels.codes >= 0
     votes = np.full(adata.n_obs, np.nan)
     if (asked := ~known & ~adata.obs["unmatched"].to_numpy()).any():
-        winners, votes[asked] = Guides.of(Table(points[asked]), points[known], hyperbolic=True).vote(labels[known])
+        winners, votes[asked] = ReferenceNeighbors.of(Table(points[asked]), points[known], hyperbolic=True).vote(
+            labels[known]
+        )
         codes[asked] = winners.codes
     adata.obs[f"{key}_predicted"] = labels.named(codes)
     adata.obs[f"{key}_votes"] = votes
@@ -128,23 +126,20 @@ def align_modalities(
     (600, 20)
     """
     sides = read_sides(sides)
-    chance = np.random.default_rng(seed := as_seed(rng))
+    seed = as_seed(rng)
     linked = read_links(sides, links)
     adata = join_cells(sides)
     for key in as_list(labels) + as_list(batch_key):
         if key not in adata.obs or adata.obs[key].isna().all():
             raise KeyError(f"No modality has values in obs[{key!r}].")
-    written = [
-        "matched",
-        "unmatched",
-        "modality_batch",
-        *(key + end for key in as_list(labels) for end in ("_predicted", "_votes")),
-    ]
+    written = ["matched", "unmatched", "modality_batch"]
+    written += [key + end for key in as_list(labels) for end in ("_predicted", "_votes")]
     if taken := adata.obs.columns.intersection(written).tolist():
         raise ValueError(f"A modality has a column {taken[0]!r} of its own, which the result needs. Rename it.")
-    features = {n: Features.of(n, side, [link[i] for link in linked]) for i, (n, side) in enumerate(sides.items())}
-    joint = fit_joint([_summarize(name, found, chance) for name, found in features.items()], chance)
-    placed = [_finite(_place(joint, i, found), name) for i, (name, found) in enumerate(features.items())]
+    features = [Features.of(name, sides[name], [link[i] for link in linked]) for i, name in enumerate(sides)]
+    generator = np.random.default_rng(seed)
+    joint = fit_joint([_summarize(found, generator) for found in features], generator)
+    placed = [_place(joint, i, found) for i, found in enumerate(features)]
 
     adata.obsm[JOINT] = np.vstack(placed)
     adata.uns["modalities"] = _evidence(joint, list(sides), linked)
@@ -155,7 +150,8 @@ def align_modalities(
     if batch_key is not None:
         groups = adata.obs.groupby([MODALITY, batch_key], observed=True, dropna=False)
         names = [side if pd.isna(batch) else f"{side} | {batch}" for side, batch in groups.size().index]
-        adata.obs[batches := "modality_batch"] = pd.Categorical.from_codes(groups.ngroup(), names)
+        batches = "modality_batch"
+        adata.obs[batches] = pd.Categorical.from_codes(groups.ngroup(), names)
     hyperbolic_embed(adata, use_rep=JOINT, rng=seed)
     hpa_align(adata, batches, rng=seed)
     for key in as_list(labels):

@@ -172,14 +172,23 @@ def distr_reduction(
     medoids = np.where(found.medoids >= 0, adata.obs_names[found.medoids].to_numpy(object), "")
     results = {"names": names, "positions": found.positions, "medoids": medoids, "objective": found.objective}
     params = {
-        **{"n_prototypes": len(names), "groupby": groupby, "size_range": np.array(bounds), "affinity": affinity},
-        **{"geometry": "hyperbolic" if model.hyperbolic else "euclidean", "kernel": model.kernel, "loss": model.loss},
-        **{"n_comps": n_comps, "solver": solver, "grid": np.array(support) if isinstance(support, tuple) else None},
-        **{"exact_objective": found.exact, "rng": seed},
+        "n_prototypes": len(names),
+        "groupby": groupby,
+        "size_range": np.array(bounds),
+        "affinity": affinity,
+        "geometry": "hyperbolic" if model.hyperbolic else "euclidean",
+        "kernel": model.kernel,
+        "loss": model.loss,
+        "n_comps": n_comps,
+        "solver": solver,
+        "grid": np.array(support) if isinstance(support, tuple) else None,
+        "exact_objective": found.exact,
+        "rng": seed,
     }
+    plan_key = f"{key_added}_plan"
     write(
         adata,
-        drop=(plan_key := f"{key_added}_plan",),
+        drop=(plan_key,),
         obsm={} if found.plan is None else {plan_key: found.plan},
         obs={key_added: Labels(found.assignment, names).named(found.assignment).remove_unused_categories()},
         uns={key_added: source.recorded(STEPS[PROTOTYPES], params, Partition(), **results)},

@@ -35,7 +35,8 @@ def _method_params(
         return {"method": method, "rotate": rotate if rotate == "auto" else bool(rotate), "stiffness": float(stiffness)}
     if rotate != "auto" or stiffness != 1:
         raise ValueError("`rotate` and `stiffness` are for method='multilevel'. The published one has `steps`.")
-    one_of("rotation", rotation := rotation or "wrapped", ("wrapped", "isometric"))
+    rotation = rotation or "wrapped"
+    one_of("rotation", rotation, ("wrapped", "isometric"))
     chosen = as_list(align.STEPS if steps is None else steps)
     for step in chosen or [""]:
         one_of("steps", step, align.STEPS)
@@ -115,7 +116,8 @@ def hpa_align(
     claim(adata, key_added, STEPS[ALIGNMENT], source=source.slot)
     if method == "published" and as_list(keep):
         raise ValueError("`keep` is for method='multilevel'.")
-    (design := read_design(adata, batch_key, keep, fit_on)).check()
+    design = read_design(adata, batch_key, keep, fit_on)
+    design.check()
     batches = design.batches
     keys = " | ".join(as_list(batch_key))
     name = " | ".join(map(as_text, reference)) if isinstance(reference, tuple) else reference
@@ -139,8 +141,7 @@ def hpa_align(
         "controlled": not np.all(design.controls),
         "fit_on": column and as_stored([column[0], as_text(column[1])]),
     }
-    record = source.recorded(
-        STEPS[ALIGNMENT], params, model, **({} if model.losses is None else {"loss": model.losses})
-    )
+    results = {} if model.losses is None else {"loss": model.losses}
+    record = source.recorded(STEPS[ALIGNMENT], params, model, **results)
     record = replace(record, run=name_run(record.run, model.parts()))
     write(adata, obsm={key_added: aligned.values}, uns={key_added: record})

@@ -91,9 +91,11 @@ def lineage(
     ends = {name: find_cells(adata, tip, "tips") for name, tip in (named or {}).items()}
     fitted, tree = trace(source, find_cells(adata, root, "root"), seed, ends or None)
     names = _branch_names(tree, list(named or (f"fate {i + 1}" for i in range(len(tree.leaves)))))
-    found = (model := Branching(fitted, names)).follow(source.table)
+    model = Branching(fitted, names)
+    found = model.follow(source.table)
 
-    if (tree.support[tree.leaves] >= SURE).sum() < min(len(tree.leaves), 2) or tree.support[tree.leaves].mean() < 1 / 2:
+    support = tree.support[tree.leaves]
+    if (support >= SURE).sum() < min(len(support), 2) or support.mean() < 1 / 2:
         warnings.warn(
             "These cells give no well supported tree: its branches do not recur in resamples, or have no cells along "
             f"them, as between mature types. See uns[{key_added!r}]['support'], and pass the cells of one process.",

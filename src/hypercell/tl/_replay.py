@@ -10,16 +10,16 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._adata.columns import read_design, read_fitted_batches, read_labels, read_mask
-from hypercell._adata.crossing import Crossing, cross
 from hypercell._adata.design import Design
-from hypercell._adata.guides import Guides
+from hypercell._adata.encoding import Encoded, encode
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Extension, Fields, Foreign, Spectral, Summary
 from hypercell._adata.options import as_list, as_stored, is_group
 from hypercell._adata.reader import Source, read, read_result
 from hypercell._adata.records import ALIGNMENT, EMBEDDING, MAP, STEPS, Record, find_record, name_run
+from hypercell._adata.reference_neighbors import ReferenceNeighbors
 from hypercell._adata.slots import slot_of
-from hypercell._adata.summary import cross_to_summary
+from hypercell._adata.summary import encode_for_summary
 from hypercell._adata.table import Table, dense
 from hypercell._core.cloud import Cloud
 from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty, foreignness
@@ -49,21 +49,21 @@ class Replay:
     fit_on: Any
     seed: int
     summary: Summary | None  # that the reference stands in for
-    crossings: dict[str, Crossing] = field(default_factory=dict)
+    encodings: dict[str, Encoded] = field(default_factory=dict)
     results: dict[str, Extension] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
     fitted: list[tuple[Fields, Labels]] = field(default_factory=list)  # every alignment of the query
 
     def __post_init__(self) -> None:
         self.theirs, self.table = cache(self._theirs), cache(self._table)
-        self.aligned, self.guides = cache(self._aligned), cache(self._guides)
+        self.aligned, self.neighbors = cache(self._aligned), cache(self._neighbors)
 
     def _theirs(self, slot: str) -> Source:
-        """Give a matrix of the reference, after whatever the query's way to it loses."""
+        """Give a matrix of the reference, after whatever the query loses in being encoded."""
         source = read(self.reference, slot)
         if (record := source.record) is None:
-            return replace(source, table=self.crossing(slot).twin or source.table)
-        if not (record.model.row_wise and record.origin and self._has_twin(record.origin.slot)):
+            return replace(source, table=self.encoded(slot).reference or source.table)
+        if not (record.model.row_wise and record.origin and self._is_reencoded(record.origin.slot)):
             return source
         before = self.theirs(record.origin.slot).table
         if isinstance(model := record.model, Fields):
@@ -71,24 +71,24 @@ class Replay:
         assert isinstance(model, Spectral)
         return replace(source, table=model.apply(before))
 
-    def _has_twin(self, slot: str) -> bool:
+    def _is_reencoded(self, slot: str) -> bool:
         record = find_record(self.reference, slot.removeprefix("obsm/"))
         if record is None:
-            return self.crossing(slot).twin is not None
-        return bool(record.model.row_wise and record.origin and self._has_twin(record.origin.slot))
+            return self.encoded(slot).reference is not None
+        return bool(record.model.row_wise and record.origin and self._is_reencoded(record.origin.slot))
 
-    def crossing(self, slot: str) -> Crossing:
+    def encoded(self, slot: str) -> Encoded:
         """Bring the query into one of the user's matrices."""
-        if slot not in self.crossings:
-            found = cross_to_summary(self.query, self.reference, self.summary) if self.summary else None
-            self.crossings[slot] = found or cross(self.query, self.reference, slot)
-        return self.crossings[slot]
+        if slot not in self.encodings:
+            found = encode_for_summary(self.query, self.reference, self.summary) if self.summary else None
+            self.encodings[slot] = found or encode(self.query, self.reference, slot)
+        return self.encodings[slot]
 
     def _table(self, slot: str) -> Table:
         """Give the query's counterpart of a matrix in the reference."""
         key = slot.removeprefix("obsm/")
         if key == slot or (record := find_record(self.reference, key)) is None:
-            return self.crossing(slot).query
+            return self.encoded(slot).query
         points = self.extend(key, record).points
         assert points is not None
         return points
@@ -97,15 +97,15 @@ class Replay:
         """Give that counterpart without its batch effect, even if the reference had no alignment to learn it from."""
         table, theirs = self.table(slot), self.theirs(slot)
         if (record := theirs.record) is None:
-            center = (some := theirs.table.glimpse()).mean(0)
+            some = theirs.table.glimpse()
+            center = some.mean(0)
             unit = np.sqrt(some.var(0).sum()) / FLAT_RADIUS
 
             def lifted(cells: Table) -> Table:
                 return cells.map(lambda x: geometry.from_space((dense(x) - center) / unit), len(center) + 1)
 
-            return self._align(lifted(table), lifted(theirs.table))[1].map(
-                lambda x: x[:, 1:] * unit + center, len(center)
-            )
+            _, aligned = self._align(lifted(table), lifted(theirs.table))
+            return aligned.map(lambda x: x[:, 1:] * unit + center, len(center))
         if record.step in (STEPS[ALIGNMENT], STEPS[MAP]) or "per_batch" in record.params:
             return table
         model, aligned = self._align(table, theirs.table)
@@ -117,13 +117,15 @@ class Replay:
 
     def _align(self, cells: Table, anchor: Table) -> tuple[Fields, Table]:
         ours, theirs = self.designs({})
-        model = Fields.none(cells.shape[1] - 1).admit(cells, anchor, anchor, ours, theirs, self.seed)
+        model = Fields.none(cells.shape[1] - 1).fit_query(cells, anchor, anchor, ours, theirs, self.seed)
         self.fitted.append((model, ours.batches))
         return model, model.apply(cells, ours.batches)
 
-    def _guides(self, slot: str) -> Guides:
-        """Find each new cell's guides in one of the reference's matrices."""
-        return Guides.of(self.aligned(slot), self.theirs(slot).table.load(), hyperbolic=self.theirs(slot).hyperbolic)
+    def _neighbors(self, slot: str) -> ReferenceNeighbors:
+        """Find each new cell's neighbours in one of the reference's matrices."""
+        return ReferenceNeighbors.of(
+            self.aligned(slot), self.theirs(slot).table.load(), hyperbolic=self.theirs(slot).hyperbolic
+        )
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -136,13 +138,10 @@ class Replay:
             assert model.losses is not None
             foreign = foreignness(model.losses, model.maps.doubtful)[batches.codes]
             covered = model.covered
-        own, distant = np.asarray(cells.apply(Novelty.apply, Novelty.of(sample, theirs.cloud(), covered), 2).values).T
-        # The novelty is about the larger of the two, and still ranks the cells of a batch.
-        return Coverage(
-            np.minimum((own**8 + foreign**8) ** (1 / 8), 1),
-            (1 - own) * (1 - foreign),
-            (distant > 0) | (foreign > NOVEL),
-        )
+        scored = Novelty.of(sample, theirs.cloud(), covered)
+        own, distant = np.asarray(cells.apply(Novelty.apply, scored, 2).values).T
+        larger = (own**8 + foreign**8) ** (1 / 8)  # a soft maximum, which still ranks the cells of a batch
+        return Coverage(np.minimum(larger, 1), (1 - own) * (1 - foreign), (distant > 0) | (foreign > NOVEL))
 
     def query_batches(self, params: dict[str, Any]) -> list[str] | None:
         """Name the query's batch columns: as asked, or else those of the reference's that it has."""
@@ -178,7 +177,8 @@ class Replay:
         names = self.reference.var_names
         if isinstance(model, Spectral) and model.variables is not None and not np.array_equal(model.variables, names):
             raise ValueError("The reference's variables have changed since tl.hyperbolic_embed. Run that again.")
-        found = self.results[key] = (model if record.origin else Foreign()).extend(_Step(self, key, record, self.seed))
+        model = model if record.origin else Foreign()
+        found = self.results[key] = model.extend(_Step(self, key, record, self.seed))
         if isinstance(found.model, Foreign):
             return found
         params = record.params | {"projected": True, "reference_run": record.run}
@@ -220,8 +220,8 @@ class _Step:
     def uncovered(self) -> np.ndarray:
         return self.replay.coverage.novelty > NOVEL
 
-    def guides(self) -> Guides:
-        return self.replay.guides(self._source)
+    def neighbors(self) -> ReferenceNeighbors:
+        return self.replay.neighbors(self._source)
 
     def designs(self) -> tuple[Design, Design]:
         return self.replay.designs(self.record.params)

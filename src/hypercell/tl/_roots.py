@@ -79,7 +79,8 @@ def recenter(adata: AnnData, root: Cells, *, use_rep: str | None = None, key_add
     >>> hc.tl.recenter(adata, ("branch", "stem"))
     """
     key, points, record = read_map(adata, use_rep)
-    claim(adata, key := key_added or key, STEPS[MAP])
+    key = key_added or key
+    claim(adata, key, STEPS[MAP])
     disk = geometry.to_ball(centered(points, points[find_cells(adata, root, "root")]))
     params = record.params | {"root": describe(adata, root)}
     write(adata, obsm={key: disk}, uns={key: replace(record, params=params, run=name_run(record.run, params))})

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from hypercell._adata.guides import Guides
 from hypercell._adata.labels import Labels
 from hypercell._adata.reader import Source
+from hypercell._adata.reference_neighbors import ReferenceNeighbors
 from hypercell._adata.table import Table
 from hypercell._core.novelty import NOVEL
 from hypercell.tl._replay import Replay
@@ -39,8 +39,10 @@ def _trial(theirs: Source, labels: Labels, known: np.ndarray) -> tuple[np.ndarra
         return np.zeros(0), np.zeros(0, bool)
     pool = theirs.table.sample(CALIBRATION_POOL, 0, known)
     cells = theirs.table.take(pool)
-    guides = Guides.of(Table(cells[:CALIBRATION_CELLS]), cells, hyperbolic=theirs.hyperbolic).without_first()
-    winners, shares = guides.vote(labels[pool])
+    neighbors = ReferenceNeighbors.of(
+        Table(cells[:CALIBRATION_CELLS]), cells, hyperbolic=theirs.hyperbolic
+    ).without_first()
+    winners, shares = neighbors.vote(labels[pool])
     return shares, winners.codes == labels.codes[pool[:CALIBRATION_CELLS]]
 
 
@@ -59,10 +61,12 @@ def transfer(replay: Replay, wanted: Mapping[str, Labels]) -> Iterator[tuple[str
     for name, labels in sorted(wanted.items(), key=lambda item: len(item[1])):
         known = np.flatnonzero(labels.codes >= 0)
         if len(known) == len(labels.codes):
-            guides = replay.guides(replay.space)
+            neighbors = replay.neighbors(replay.space)
         else:
-            guides = Guides.of(replay.aligned(replay.space), theirs.table.take(known), hyperbolic=theirs.hyperbolic)
-        winners, shares = guides.vote(labels[known])
+            neighbors = ReferenceNeighbors.of(
+                replay.aligned(replay.space), theirs.table.take(known), hyperbolic=theirs.hyperbolic
+            )
+        winners, shares = neighbors.vote(labels[known])
         confidence = _calibrated(shares, *_trial(theirs, labels, known))
         is_family = any(_families(other, labels) is not None for other in wanted.values())
         confidence *= ~coverage.distant if is_family else coverage.known

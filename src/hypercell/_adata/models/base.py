@@ -10,8 +10,8 @@ import numpy as np
 
 if TYPE_CHECKING:
     from hypercell._adata.design import Design
-    from hypercell._adata.guides import Guides
     from hypercell._adata.labels import Labels
+    from hypercell._adata.reference_neighbors import ReferenceNeighbors
     from hypercell._adata.table import Table
 
 KINDS: dict[str, type[Model]] = {}
@@ -37,7 +37,7 @@ class Newcomers(Protocol):
     def uncovered(self) -> np.ndarray:
         """Mark the new cells that the reference does not cover."""
 
-    def guides(self) -> Guides:
+    def neighbors(self) -> ReferenceNeighbors:
         """Find the new cells' nearest reference cells in that input."""
 
     def designs(self) -> tuple[Design, Design]:

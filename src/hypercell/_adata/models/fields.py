@@ -40,10 +40,8 @@ class Fields(Model):
     covered: float = 1.0  # of a reference that a query was just fitted to, the share that has counterparts in the query
 
     def parts(self) -> dict[str, Any]:
-        return {name: getattr(self.maps, name) for name in STORED} | {
-            "batches": self.batches,
-            "controls": self.controls,
-        }
+        maps = {name: getattr(self.maps, name) for name in STORED}
+        return maps | {"batches": self.batches, "controls": self.controls}
 
     @classmethod
     def read(cls, parts: dict[str, Any]) -> Self:
@@ -104,58 +102,67 @@ class Fields(Model):
 
     def extend(self, new: Newcomers) -> Extension:
         cells, (ours, theirs) = new.cells(), new.designs()
-        model = self.admit(cells, new.source(), new.points(), ours, theirs, new.seed)
+        model = self.fit_query(cells, new.source(), new.points(), ours, theirs, new.seed)
         return Extension(model, model.apply(cells, ours.batches))
 
-    def admit(self, cells: Table, before: Table, after: Table, ours: Design, theirs: Design, seed: int) -> Fields:
+    def fit_query(self, cells: Table, before: Table, after: Table, ours: Design, theirs: Design, seed: int) -> Fields:
         """Find the maps that align new cells to a reference's, which this model moved from `before` to `after`.
 
         A batch takes a stored map if it has that batch's name, and would stay among its cells. The others are fitted.
         """
-        names = ours.batches.names
         if self.controls is not None and (used := np.isin(before.hashes(), self.controls)).any():
             theirs = replace(theirs, controls=used)
-        chosen = ours.sample(cells, align.CELLS, seed)
-        places = pd.Index(self.batches).get_indexer(names)
-        samples = _read(cells, chosen)
-        members = dict(zip(theirs.batches.names, theirs.batches.rows(), strict=True))
-        for b in np.flatnonzero(places >= 0):
-            if (rows := members.get(names[b])) is not None:
-                own = cells.take(cells.sample(align.CELLS, seed, np.flatnonzero(ours.batches.codes == b)))
-                if len(theirs.batches) == 1 or not _stays(
-                    own, before.take(before.sample(align.CELLS, seed, rows)), seed
-                ):
-                    places[b] = -1
-
-        maps = self.maps
-        fresh = np.flatnonzero(places < 0)
+        names = ours.batches.names
+        stored = self._stored_maps(cells, before, ours.batches, theirs.batches, seed)
+        fresh = np.flatnonzero(stored < 0)
         losses = np.zeros((len(names), 3))
-        covered = 1.0
-        if len(fresh):
-            if lacking := [names[b] for b in fresh if not ours.controls[chosen[b]].all()]:
-                raise ValueError(
-                    f"The alignment learns from controls, and the query has none in {listing(lacking)}. Name them "
-                    "with `fit_on`, or pass fit_on=True to learn from all cells, which also removes their treatment."
-                )
-            anchor = after.sample(align.CELLS, seed, np.flatnonzero(theirs.controls))
-            codes = pd.Index(theirs.strata.names).get_indexer(ours.strata.names)
-            strata = [theirs.strata.codes[anchor], *(codes[ours.strata.codes[chosen[b]]] for b in fresh)]
-            if not all(np.isin(part, strata[0]).any() for part in strata):  # a condition that the reference lacks
-                strata = [0 * part for part in strata]
-            fitted = align.fit_multilevel(
-                [after.take(anchor), *(samples[b] for b in fresh)],
-                [part + 1 for part in strata],
-                np.pad(ours.levels[fresh], ((1, 0), (0, 0)), constant_values=-1),
-                reference=0,
-                rotate=False,
-                bending=align.Bending(replicates=not ours.controls.all(), query=True),
-                seed=seed,
-            )
-            losses[fresh] = fitted.losses[1:]
-            covered = fitted.maps.matched[0]
-            maps = align.Alignment.join([maps, fitted.maps])
-            places[fresh] = len(self.batches) + 1 + np.arange(len(fresh))
-        return Fields(maps[places], names, None, losses, covered)
+        if not len(fresh):
+            return Fields(self.maps[stored], names, None, losses)
+        fitted = _fit_to_reference(cells, after, ours, theirs, fresh, seed)
+        losses[fresh] = fitted.losses[1:]
+        stored[fresh] = len(self.batches) + 1 + np.arange(len(fresh))
+        maps = align.Alignment.join([self.maps, fitted.maps])
+        return Fields(maps[stored], names, None, losses, covered=fitted.maps.matched[0])
+
+    def _stored_maps(self, cells: Table, before: Table, ours: Labels, theirs: Labels, seed: int) -> np.ndarray:
+        """Give each new batch the stored map that serves it, or −1."""
+        stored = pd.Index(self.batches).get_indexer(ours.names)
+        members = dict(zip(theirs.names, theirs.rows(), strict=True))
+        for b, (name, rows) in enumerate(zip(ours.names, ours.rows(), strict=True)):
+            if stored[b] < 0 or name not in members:
+                continue
+            new = cells.take(cells.sample(align.CELLS, seed, rows))
+            old = before.take(before.sample(align.CELLS, seed, members[name]))
+            if len(theirs) == 1 or not _stays(new, old, seed):
+                stored[b] = -1
+        return stored
+
+
+def _fit_to_reference(
+    cells: Table, reference: Table, ours: Design, theirs: Design, batches: np.ndarray, seed: int
+) -> align.Fit:
+    """Fit some of the new `batches`. The reference comes first in the result, as a batch that does not move."""
+    sampled = ours.sample(cells, align.CELLS, seed)
+    chosen = [sampled[b] for b in batches]
+    if lacking := [ours.batches.names[b] for b in batches if not ours.controls[sampled[b]].all()]:
+        raise ValueError(
+            f"The alignment learns from controls, and the query has none in {listing(lacking)}. Name them "
+            "with `fit_on`, or pass fit_on=True to learn from all cells, which also removes their treatment."
+        )
+    anchor = reference.sample(align.CELLS, seed, np.flatnonzero(theirs.controls))
+    codes = pd.Index(theirs.strata.names).get_indexer(ours.strata.names)
+    strata = [theirs.strata.codes[anchor], *(codes[ours.strata.codes[rows]] for rows in chosen)]
+    if not all(np.isin(part, strata[0]).any() for part in strata):  # a condition that the reference lacks
+        strata = [0 * part for part in strata]
+    return align.fit_multilevel(
+        [reference.take(anchor), *_read(cells, chosen)],
+        [part + 1 for part in strata],
+        np.pad(ours.levels[batches], ((1, 0), (0, 0)), constant_values=-1),
+        reference=0,
+        rotate=False,
+        bending=align.Bending(replicates=not ours.controls.all(), query=True),
+        seed=seed,
+    )
 
 
 def _stays(cells: np.ndarray, others: np.ndarray, seed: int) -> bool:

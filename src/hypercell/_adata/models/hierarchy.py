@@ -44,4 +44,4 @@ class Hierarchy(Model):
         labels = new.labels(LEAVES)
         leaves = labels.names.astype(int)[labels.codes]
         populations = self.tree.nearest_above(self.tree.cut(self.n_default))[leaves]
-        return self.columns(np.where(new.uncovered(), -1, new.guides().vote_within(populations, leaves)))
+        return self.columns(np.where(new.uncovered(), -1, new.neighbors().vote_within(populations, leaves)))

@@ -12,17 +12,8 @@ from hypercell._adata.models.base import Extension, Model, Newcomers
 from hypercell._adata.table import Table
 from hypercell._core.lineage import Course, Lineage
 
-STORED = (
-    "center",
-    "matrix",
-    "nodes",
-    "softness",
-    "times",
-    "fates",
-    "routes",
-    "forks",
-    "committed",
-)  # the last since version 2
+# Version 1 had no `committed`.
+STORED = ("center", "matrix", "nodes", "softness", "times", "fates", "routes", "forks", "committed")
 
 
 @dataclass(frozen=True)

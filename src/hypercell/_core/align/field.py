@@ -80,7 +80,7 @@ def _targets(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each cell, which has `moved` so far, a weight, and that times the displacement that its clusters ask for."""
     found = target.compare(cells)
-    others = target.census.counts
+    others = target.moments.counts
     own = found.own
     needed = found.gaps + own.membership @ moved / own.counts[:, None]
     squares = (np.vecdot(needed, needed) + found.stretches**2 * own.variances) / target.unit

@@ -29,7 +29,7 @@ SOFTNESS = 0.04  # of memberships, in units of a cluster's variance: a Gaussian'
 APART = 10.0  # radii between strata, so that no cluster spans two
 
 
-class Census(NamedTuple):
+class Moments(NamedTuple):
     """Some cells in each cluster."""
 
     membership: np.ndarray  # clusters by cells
@@ -43,7 +43,7 @@ class Census(NamedTuple):
 class Comparison:
     """A batch against the other cells, cluster by cluster."""
 
-    own: Census
+    own: Moments
     shares: np.ndarray
     gaps: np.ndarray  # from the batch's means to the others'
     stretches: np.ndarray  # the logarithm of the others' widths over the batch's
@@ -79,7 +79,7 @@ class Target:
         self.gates = clusters.centers * np.float32(2 / (SOFTNESS * self.unit))
         self.offsets = np.vecdot(self.gates, clusters.centers)[:, None] / 2
         self.others = others
-        self.census = self._count(others)
+        self.moments = self._count(others)
         self.room = rarity(clusters) * np.bincount(clusters.member)  # in populations
         centered = others.points - others.points.mean(0)
         self.spread = centered.T @ centered / (np.mean(centered**2) * len(centered) + 1e-30)
@@ -89,7 +89,7 @@ class Target:
             return cells.points
         return np.hstack([cells.points, np.float32(APART) * (cells.strata[:, None] == self.strata)])
 
-    def _count(self, cells: Cells) -> Census:
+    def _count(self, cells: Cells) -> Moments:
         x = cells.points
         membership = self.gates @ self._placed(cells).T - self.offsets
         membership -= membership.max(0)
@@ -104,12 +104,12 @@ class Target:
         means = membership @ x / counts[:, None]
         sizes = np.maximum(counts**2 / (np.vecdot(membership, membership) + 1e-3), 1)  # effective ones
         scatter = np.maximum(membership @ np.vecdot(x, x) / counts - np.vecdot(means, means), 0)
-        return Census(membership, counts, sizes - 1, means, scatter + self.unit / sizes)
+        return Moments(membership, counts, sizes - 1, means, scatter + self.unit / sizes)
 
     def compare(self, cells: Cells) -> Comparison:
         """Measure the misfits of a batch's cells, whose strata the others all have."""
         own = self._count(cells)
-        theirs = self.census
+        theirs = self.moments
         gaps = theirs.means - own.means
         freedom = np.minimum(own.freedom, theirs.freedom)
         stretches = np.log(theirs.variances / own.variances) / 2 * freedom / (freedom + PRIOR_CELLS)

@@ -38,8 +38,8 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
     n_dims = len(axes)
     indptr, indices, weights = edges
     cells, gradient, _, _ = state
-    sharpness, attraction, tension, beacons, goals, goal_rows = springs
-    scratch = _scratch(beacons.shape[1])
+    sharpness, attraction, tension, pivots, goals, goal_rows = springs
+    scratch = _scratch(pivots.shape[1])
     total, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
         for k in range(n_dims):
@@ -58,12 +58,12 @@ def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tupl
             square += cells[i, k] ** 2
         factor = TWO / (ONE - square)
         wanted = goals[goal_rows[i]]
-        _squares(n_dims, cells, i, beacons, squares)
-        for j in range(beacons.shape[1]):
-            slope = tension * beacons[n_dims, j] * tether(factor * beacons[n_dims, j] * squares[j], wanted[j])
+        _squares(n_dims, cells, i, pivots, squares)
+        for j in range(pivots.shape[1]):
+            slope = tension * pivots[n_dims, j] * tether(factor * pivots[n_dims, j] * squares[j], wanted[j])
             slopes[j] = TWO * slope
             bend = bend + slope * squares[j]
-        _add_pulls(n_dims, cells, i, beacons, slopes, total)
+        _add_pulls(n_dims, cells, i, pivots, slopes, total)
         for k in range(n_dims):
             gradient[i, k] = total[k] + factor * bend * cells[i, k]
 

@@ -28,7 +28,7 @@ from hypercell.geometry.lorentz import normalize, pairwise_cosh
 
 N_NEIGHBORS = 30  # with half as many, paths take detours and the global order suffers
 SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
-BEACONS, LATE_BEACONS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
+PIVOTS, LATE_PIVOTS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
 FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
 WIDTH = 0.022  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
@@ -49,7 +49,7 @@ def kernel_width(n_cells: int) -> float:
 
 
 def placing_width(n_cells: int) -> float:
-    """Say how close together, by geodesic distance, a new cell's guides have to lie to count as one place."""
+    """Say how close together, by geodesic distance, a new cell's neighbours have to lie to count as one place."""
     return 8 * kernel_width(n_cells)
 
 
@@ -83,14 +83,14 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
 
 
 def _free_start(
-    sketch: Cloud, near: Neighbors, n_comps: int, n_beacons: int, rng: np.random.Generator
+    sketch: Cloud, near: Neighbors, n_comps: int, n_pivots: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
-    """Give starting points, beacons and the distances wanted from them."""
-    beacons = rng.choice(len(sketch), min(n_beacons, len(sketch)), replace=False)
-    lengths = path_lengths(sketch, near, beacons)
+    """Give starting points, pivots and the distances wanted from them."""
+    pivots = rng.choice(len(sketch), min(n_pivots, len(sketch)), replace=False)
+    lengths = path_lengths(sketch, near, pivots)
     typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-10], 0.9) if lengths.max() > 1e-10 else 1).mean()
     lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
-    return _classical_scaling(lengths, n_comps, rng), beacons, lengths
+    return _classical_scaling(lengths, n_comps, rng), pivots, lengths
 
 
 def _turns(course: Course, tree: Tree, ranks: np.ndarray, radii: np.ndarray) -> np.ndarray:
@@ -135,7 +135,7 @@ def draw_map(
     n_neighbors: int,
     rng: np.random.Generator,
     lineage: tuple[Course, Tree] | None = None,
-    n_beacons: int = BEACONS,
+    n_pivots: int = PIVOTS,
 ) -> Array:
     """Lay the cloud out in `n_comps` hyperbolic dimensions, and return Lorentz coordinates.
 
@@ -154,8 +154,8 @@ def draw_map(
         small = Cloud(to_host(sketch.points), cloud.hyperbolic)  # a GPU would spend longer on launching the steps
         near = find_neighbors(small, min(n_neighbors, len(small) - 1))
         if lineage is None:
-            start, beacons, lengths = _free_start(small, near, n_comps, n_beacons, rng)
-            tethers = Tethers(beacons, _goals(lengths), np.arange(len(small)))
+            start, pivots, lengths = _free_start(small, near, n_comps, n_pivots, rng)
+            tethers = Tethers(pivots, _goals(lengths), np.arange(len(small)))
         else:
             start, lengths = _rooted_start(*lineage, n_comps, rng)
             start = start[rows]
@@ -170,18 +170,18 @@ def draw_map(
     if n <= SKETCH:
         return geometry.from_ball(lay_out_sketch()[0])
     (positions, tethers), (order, graph) = together(rows, lay_out_sketch, link_all)
-    guides = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64)
+    nearest = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64)
     places = inverse(order)
-    if tethers.beacons is None:
+    if tethers.pivots is None:
         tethers = Tethers(None, like(tethers.goals, x), xp.astype(order, xp.int64))
     else:  # a cell takes over the path lengths of the nearest cell of the sketch
-        beacons = rows[tethers.beacons[:LATE_BEACONS]]
-        goals = tethers.goals[:, :LATE_BEACONS].copy()
-        tethers = Tethers(places[like(beacons, x)], like(goals, x), guides)
+        pivots = rows[tethers.pivots[:LATE_PIVOTS]]
+        goals = tethers.goals[:, :LATE_PIVOTS].copy()
+        tethers = Tethers(places[like(pivots, x)], like(goals, x), nearest)
     tensions = schedule.tension[1], schedule.tension[1] / (2 if lineage is None else 1)
     widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
     schedule = Schedule(REFINING_STEPS, widths, (REFINING_EXAGGERATION, schedule.exaggeration[1]), tensions)
-    return geometry.from_ball(_closed(optimize(positions[guides], graph, tethers, schedule, rng), graph)[places])
+    return geometry.from_ball(_closed(optimize(positions[nearest], graph, tethers, schedule, rng), graph)[places])
 
 
 def _closed(points: Array, graph: Graph) -> Array:

@@ -1,4 +1,4 @@
-"""Adam on t-SNE's loss plus tethers to a few beacons.
+"""Adam on t-SNE's loss plus tethers to a few pivots.
 
 Neighbours are kept in the disk's own coordinates, which the eye sees: the disk is conformal, so they are geodesic
 neighbours too, and a population at the rim gets as much room as one in the middle. The tethers are geodesic. With w the
@@ -44,9 +44,9 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Tethers:
-    """Cell i wants the distance log(goals[rows[i], j]) from the cell beacons[j], or from the centre if that is None."""
+    """Cell i wants the distance log(goals[rows[i], j]) from the cell pivots[j], or from the centre if that is None."""
 
-    beacons: Array | None
+    pivots: Array | None
     goals: Array
     rows: Array
 
@@ -54,16 +54,16 @@ class Tethers:
 def optimize(start: Array, graph: Graph, tethers: Tethers, schedule: Schedule, rng: np.random.Generator) -> Array:
     """Move the points `start` of the ball down the loss, and return them in float64."""
     xp = namespace(start)
-    n_beacons = tethers.goals.shape[1]
+    n_pivots = tethers.goals.shape[1]
     cells = xp.astype(start / at_least(xp.linalg.vector_norm(start, axis=1) / float(RIM), 1.0)[:, None], xp.float32)
     cells = np.ascontiguousarray(cells) if is_numpy(cells) else cells
     state = State(cells, xp.empty_like(cells), xp.zeros_like(cells), xp.zeros_like(cells[:, 0]))
     advance, repel = Stepper(state, graph), Repulsion(cells, rng)
     for step in progress(range(schedule.n_steps), "layout"):
         rate, width, exaggeration, tension = schedule.at(step)
-        beacons = 0 * cells[:1] if tethers.beacons is None else cells[tethers.beacons]
-        beacons = xp.stack([*beacons.T, conformal_factor(beacons)])
-        sharpness, attraction, share = map(np.float32, (width**-2, exaggeration / width, tension / n_beacons))
-        springs = Springs(sharpness, attraction, share, beacons, tethers.goals, tethers.rows)
+        pivots = 0 * cells[:1] if tethers.pivots is None else cells[tethers.pivots]
+        pivots = xp.stack([*pivots.T, conformal_factor(pivots)])
+        sharpness, attraction, share = map(np.float32, (width**-2, exaggeration / width, tension / n_pivots))
+        springs = Springs(sharpness, attraction, share, pivots, tethers.goals, tethers.rows)
         advance(springs, partial(repel, width), np.float32(rate * warm_up(step)))
     return xp.astype(cells, xp.float64)

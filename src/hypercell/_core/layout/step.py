@@ -33,7 +33,7 @@ class Springs(NamedTuple):
     sharpness: np.float32
     attraction: np.float32
     tension: np.float32
-    beacons: Array  # one to a column, over a row of conformal factors
+    pivots: Array  # one to a column, over a row of conformal factors
     goals: Array
     goal_rows: Array
 
@@ -43,15 +43,13 @@ def _pull(rows: slice, part: Graph, state: State, springs: Springs) -> None:
     gaps = p.index_select(0, part.sources) - state.cells.index_select(0, part.indices)
     slopes = similarity(gaps.square().sum(1), float(springs.sharpness)) * part.weights
     attraction = float(springs.attraction) * part.row_sums(gaps * slopes[:, None])
-    beacons = springs.beacons[:-1].T
-    factors = springs.beacons[-1]
+    pivots = springs.pivots[:-1].T
+    factors = springs.pivots[-1]
     factor = conformal_factor(p)[:, None]
-    squares = squared_distances(p, beacons)
+    squares = squared_distances(p, pivots)
     goals = springs.goals[springs.goal_rows[rows]]
     slopes = float(springs.tension) * factors * tether(factor * factors * squares, goals)
-    state.gradient[rows] = (
-        attraction + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ beacons
-    )
+    state.gradient[rows] = attraction + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ pivots
 
 
 def _move(rows: slice, state: State, pushes: Pushes, rate: np.float32) -> None:

@@ -94,7 +94,7 @@ class HardPlan:
             [part.weights[part.indices == self.assignment[rows][part.sources]] for rows, part in self._links]
         )
 
-    def _local_wishes(self, z: Array, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
+    def _local_moves(self, z: Array, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
         xp = namespace(z)
         a, b = self.problem.model.lift(z)
         is_own = part.indices == self.assignment[rows][part.sources]
@@ -114,12 +114,12 @@ class HardPlan:
         best = segment_argmin(cost, cells, len(part))
         return offered[best], cost[is_own[offers]] - cost[best]
 
-    def _wishes(self, z: Array, found: Evaluation) -> tuple[Array, Array]:
+    def _best_moves(self, z: Array, found: Evaluation) -> tuple[Array, Array]:
         """Solve the linearised problem: each cell's cheapest prototype, and what moving there would gain."""
         problem = self.problem
         xp = namespace(z)
         if problem.local:
-            parts = run_all(lambda block: self._local_wishes(z, found, *block), self._links, z)
+            parts = run_all(lambda block: self._local_moves(z, found, *block), self._links, z)
         else:
             a, b = problem.model.lift(z)
             links = problem.model.link(a @ b.T)[0]
@@ -141,7 +141,7 @@ class HardPlan:
 
     def improved(self, found: Evaluation) -> tuple[HardPlan, Evaluation] | None:
         """Take a conditional gradient step. The line search halves the number of cells that move."""
-        wanted, gain = self._wishes(z := found.positions, found)
+        wanted, gain = self._best_moves(z := found.positions, found)
         cells = admit(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
         for halving in range(min(HALVINGS, len(cells).bit_length())):
             moving = cells[: len(cells) >> halving]

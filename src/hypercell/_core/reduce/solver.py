@@ -19,12 +19,12 @@ from hypercell._backend import (
 )
 from hypercell._core.neighbors import NEIGHBORS, Cloud, find_neighbors
 from hypercell._core.reduce.affinities import SPECTRAL, LowRank, Sparse, make_affinity
-from hypercell._core.reduce.grains import Grains, count_grains
+from hypercell._core.reduce.microclusters import Microclusters, count_microclusters
 from hypercell._core.reduce.model import Model, plane_width
 from hypercell._core.reduce.objective import PARTNERS
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
 from hypercell._core.reduce.sizes import Bounds
-from hypercell._core.reduce.start import assign_cells, assign_grains, start_on_support, start_positions
+from hypercell._core.reduce.start import assign_cells, assign_microclusters, start_on_support, start_positions
 from hypercell.geometry.lorentz import normalize
 
 TOLERANCE = 0.01  # the descent stops when a round lowers the objective by less than this share of it
@@ -130,15 +130,17 @@ def _of_cells(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Ge
     return _descend(asked, cloud, similar, group, start, rng)
 
 
-def _of_grains(asked: Request, x: Array, group: np.ndarray, n_grains: int, rng: np.random.Generator) -> Reduction:
-    """Solve for grains, and let each cell settle in the prototype of a grain near it."""
-    grains = Grains.of(x, group, asked.counts * n_grains // asked.n_prototypes, rng)
-    near = find_neighbors(cloud := Cloud(grains.means, hyperbolic=False), NEIGHBORS)
-    start = assign_grains(grains, near, asked.counts, asked.bounds)
+def _of_microclusters(
+    asked: Request, x: Array, group: np.ndarray, n_microclusters: int, rng: np.random.Generator
+) -> Reduction:
+    """Solve for microclusters, and let each cell settle in the prototype of a microcluster near it."""
+    microclusters = Microclusters.of(x, group, asked.counts * n_microclusters // asked.n_prototypes, rng)
+    near = find_neighbors(cloud := Cloud(microclusters.means, hyperbolic=False), NEIGHBORS)
+    start = assign_microclusters(microclusters, near, asked.counts, asked.bounds)
     similar = make_affinity(str(asked.affinity), cloud, near)
     sizes = ceil(asked.bounds[0] * len(cloud) / len(x)), asked.bounds[1] * len(cloud) // len(x)
-    found = _descend(replace(asked, bounds=sizes), cloud, similar, grains.group, start, rng)
-    assignment, medoids = grains.spread(like(found.assignment, x), asked.counts, asked.bounds)
+    found = _descend(replace(asked, bounds=sizes), cloud, similar, microclusters.group, start, rng)
+    assignment, medoids = microclusters.spread(like(found.assignment, x), asked.counts, asked.bounds)
     return replace(found, assignment=to_host(assignment), medoids=to_host(medoids), exact=False)
 
 
@@ -150,6 +152,6 @@ def reduce(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Gener
         require_memory(SOFT_COPIES * 8 * n * m, f"A soft plan of {n} by {m}", "Use solver='conditional_gradient'.")
     if not asked.local:
         require_memory(6 * 8 * m**2, f"This model with {m} prototypes", "Ask for fewer, or keep the default model.")
-    if asked.local and isinstance(asked.affinity, str) and (n_grains := count_grains(n, m)):
-        return _of_grains(asked, cloud.flat(), group, n_grains, rng)
+    if asked.local and isinstance(asked.affinity, str) and (n_microclusters := count_microclusters(n, m)):
+        return _of_microclusters(asked, cloud.flat(), group, n_microclusters, rng)
     return _of_cells(asked, cloud, group, rng)

@@ -14,7 +14,7 @@ from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
 from hypercell._core.neighbors import NEIGHBORS, Cloud, Graph, Neighbors, entropic_graph, find_neighbors
 from hypercell._core.reduce.affinities import Sparse
-from hypercell._core.reduce.grains import Grains
+from hypercell._core.reduce.microclusters import Microclusters
 from hypercell._core.reduce.partition import LINKS, partition_cells
 from hypercell._core.reduce.plans import HardPlan
 from hypercell._core.reduce.sizes import Bounds
@@ -57,16 +57,18 @@ def assign_cells(
     return _by_group(partition, group, counts, cloud.points)
 
 
-def assign_grains(grains: Grains, near: Neighbors, counts: np.ndarray, bounds: Bounds) -> Array:
-    """Partition each group's grains on its own."""
+def assign_microclusters(microclusters: Microclusters, near: Neighbors, counts: np.ndarray, bounds: Bounds) -> Array:
+    """Partition each group's microclusters on its own."""
 
     def partition(rows: Array | slice, count: int) -> Array:
-        x = grains.means[rows]
+        x = microclusters.means[rows]
         own = near if len(counts) == 1 else find_neighbors(Cloud(x, hyperbolic=False), min(LINKS, len(x) - 1))
-        sizes = grains.sizes[rows]  # sparsity is left out: among grains it mostly tells which are small, and so noisy
-        return agglomerate(x @ grains.whitening, sizes, own.indices[:, :LINKS], 0 * sizes + 1, count, bounds[1])
+        sizes = microclusters.sizes[
+            rows
+        ]  # sparsity is left out: among microclusters it mostly tells which are small, and so noisy
+        return agglomerate(x @ microclusters.whitening, sizes, own.indices[:, :LINKS], 0 * sizes + 1, count, bounds[1])
 
-    return _by_group(partition, grains.group, counts, grains.means)
+    return _by_group(partition, microclusters.group, counts, microclusters.means)
 
 
 def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Array:
@@ -84,8 +86,8 @@ def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.G
         return like(np.pad(z, ((0, 0), (0, n_comps - z.shape[1]))), x)
     origin = like(geometry.origin(n_comps), x)
     z = origin[None]
-    if m > 1:  # means have little noise, so that few neighbours and beacons order them
-        z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS // 2, rng, n_beacons=32)
+    if m > 1:  # means have little noise, so that few neighbours and pivots order them
+        z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS // 2, rng, n_pivots=32)
     return z if model.hyperbolic else geometry.to_tangent(origin, z) / model.width
 
 

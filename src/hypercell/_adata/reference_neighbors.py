@@ -1,4 +1,4 @@
-"""A new cell's guides: its nearest cells in a reference, which place it and vote on its labels."""
+"""A new cell's nearest cells in a reference, which place it and vote on its labels."""
 
 from __future__ import annotations
 
@@ -45,37 +45,37 @@ def _vote_within(codes: Array, found: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Guides:
-    """The guides' indices and distances side by side, in a table that is lazy if the new cells are."""
+class ReferenceNeighbors:
+    """The neighbours' indices and distances side by side, in a table that is lazy if the new cells are."""
 
     table: Table
 
     @classmethod
-    def of(cls, cells: Table, reference: np.ndarray, *, hyperbolic: bool) -> Guides:
+    def of(cls, cells: Table, reference: np.ndarray, *, hyperbolic: bool) -> ReferenceNeighbors:
         """Search the reference's rows."""
         return cls(
             cells.apply(_search, Cloud(reference, hyperbolic).without_hubs(), 2 * min(NEIGHBORS, len(reference)))
         )
 
     def place(self, positions: np.ndarray, width: float) -> Table:
-        """Put the new cells among their guides' Lorentz positions."""
+        """Put the new cells among their neighbours' Lorentz positions."""
         return self.table.apply(partial(_place, width=width), positions, positions.shape[1])
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """Average the guides' rows of `values`."""
+        """Average the neighbours' rows of `values`."""
         indices = self.table.load()[:, : self.table.shape[1] // 2].astype(int)
         return np.asarray(sum(values[column] for column in indices.T)) / indices.shape[1]
 
-    def without_first(self) -> Guides:
-        """Leave out the nearest guide, which for a reference cell is itself."""
+    def without_first(self) -> ReferenceNeighbors:
+        """Leave out the nearest neighbour, which for a reference cell is itself."""
         k = self.table.shape[1] // 2
-        return Guides(Table(np.delete(self.table.values, [0, k], axis=1)))
+        return ReferenceNeighbors(Table(np.delete(self.table.values, [0, k], axis=1)))
 
     def vote_within(self, groups: np.ndarray, parts: np.ndarray) -> np.ndarray:
-        """Let the guides vote on a group, and give each new cell the part of its nearest guide in that."""
+        """Let the neighbours vote on a group, and give each new cell the part of its nearest neighbour in that."""
         return np.asarray(self.table.apply(_vote_within, np.c_[groups, parts], 1).values)[:, 0].astype(int)
 
     def vote(self, labels: Labels) -> tuple[pd.Categorical, np.ndarray]:
-        """Give each new cell its guides' label, and that label's share of the vote."""
+        """Give each new cell its neighbours' label, and that label's share of the vote."""
         codes, shares = np.asarray(self.table.apply(_vote, labels.codes, 2).values).T
         return labels.named(codes.astype(int)), shares

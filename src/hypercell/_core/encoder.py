@@ -41,7 +41,7 @@ def rank_scores(x: Any) -> sparse.csr_array:
 
 
 @dataclass(frozen=True)
-class Bridge:
+class Encoder:
     """Variables ↦ center + (features − means) · matrix. Arrays have a row for each variable, where they can."""
 
     ranked: bool  # otherwise the features are the values themselves
@@ -54,7 +54,7 @@ class Bridge:
     detected: np.ndarray  # the share of cells in which a variable is positive
 
     @classmethod
-    def fit(cls, x: Any, y: np.ndarray, *, ranked: bool) -> Bridge:
+    def fit(cls, x: Any, y: np.ndarray, *, ranked: bool) -> Encoder:
         """Learn from some cells' variables and their places in the embedding."""
         center = y.mean(0)
         n = len(y)
@@ -72,7 +72,7 @@ class Bridge:
             weights = np.eye(len(means)) if y is x else np.linalg.lstsq(x - means, y - center, rcond=1e-6)[0]
         return cls(ranked, center, means, weights, loadings, noise, unwhitening, (features > 0).mean(0))
 
-    def __getitem__(self, variables: np.ndarray) -> Bridge:
+    def __getitem__(self, variables: np.ndarray) -> Encoder:
         parts = {name: getattr(self, name)[variables] for name in ("means", "weights", "loadings", "noise", "detected")}
         return replace(self, **parts)
 

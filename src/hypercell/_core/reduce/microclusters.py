@@ -1,6 +1,6 @@
-"""Grains: a few cells each, which stand for them in a large reduction.
+"""Microclusters: a few cells each, which stand for them in a large reduction.
 
-A grain holds the cells nearest to one seed cell. Its mean has little of their noise, so it needs no smoothing.
+A microcluster holds the cells nearest to one seed cell. Its mean has little of their noise, so it needs no smoothing.
 """
 
 from __future__ import annotations
@@ -17,18 +17,21 @@ from hypercell._core.reduce.partition import settle
 from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.sampling import members
 
-GRAINS, LEAST_GRAINS = 8, 12_000  # for each prototype, and in all; fewer cost purity, and fewer cells are quick anyway
-OPTIONS = 5  # grains near a cell, whose prototypes it may join
+MICROCLUSTERS, LEAST_MICROCLUSTERS = (
+    8,
+    12_000,
+)  # for each prototype, and in all; fewer cost purity, and fewer cells are quick anyway
+OPTIONS = 5  # microclusters near a cell, whose prototypes it may join
 
 
-def count_grains(n_cells: int, n_prototypes: int) -> int:
-    """Say how many grains to make: none if they would save little."""
-    n_grains = max(GRAINS * n_prototypes, LEAST_GRAINS)
-    return n_grains if n_cells > 4 * n_grains else 0
+def count_microclusters(n_cells: int, n_prototypes: int) -> int:
+    """Say how many microclusters to make: none if they would save little."""
+    n_microclusters = max(MICROCLUSTERS * n_prototypes, LEAST_MICROCLUSTERS)
+    return n_microclusters if n_cells > 4 * n_microclusters else 0
 
 
 def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
-    """List the grains near each row, its own first, and count them."""
+    """List the microclusters near each row, its own first, and count them."""
     xp = namespace(x)
     cloud = Cloud(x, hyperbolic=False)
     seeds = rng.choice(len(x), n_seeds, replace=False)
@@ -50,20 +53,20 @@ def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
 
 
 @dataclass(frozen=True)
-class Grains:
+class Microclusters:
     """Cells, pooled within their groups."""
 
     cells: Array  # whitened
     rows: list[Array | slice]  # of each group's cells
     means: Array
     sizes: Array
-    group: np.ndarray  # of each grain
-    options: Array  # the grains near each cell, its own first
-    whitening: Array  # discounts the directions in which a grain's cells scatter
+    group: np.ndarray  # of each microcluster
+    options: Array  # the microclusters near each cell, its own first
+    whitening: Array  # discounts the directions in which a microcluster's cells scatter
 
     @classmethod
-    def of(cls, x: Array, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> Grains:
-        """Pool the rows of `x`, within each group g into about `wanted[g]` grains. `x` is whitened in place."""
+    def of(cls, x: Array, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> Microclusters:
+        """Pool the rows of `x`, within each group g into about `wanted[g]` microclusters. `x` is whitened in place."""
         xp = namespace(x)
         rows = members(group, len(wanted), x)
         counts = list[int]()
@@ -83,7 +86,7 @@ class Grains:
         return cls(x, rows, means, sizes, np.repeat(np.arange(len(wanted)), counts), options, matrix)
 
     def spread(self, owners: Array, counts: np.ndarray, bounds: Bounds) -> tuple[Array, Array]:
-        """Settle each cell in the prototype that owns a grain near it. Also find the cell nearest to each's centre."""
+        """Settle each cell in the prototype that owns a microcluster near it. Also find the cell nearest to each's centre."""
         xp = namespace(owners)
         x = self.cells
         assignment = take(owners, self.options[:, 0])

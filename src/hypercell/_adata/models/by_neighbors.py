@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hypercell._adata.guides import Guides
 from hypercell._adata.models.base import Extension, Model, Newcomers
 from hypercell._adata.options import listing
+from hypercell._adata.reference_neighbors import ReferenceNeighbors
 from hypercell._adata.table import Table
 
 
@@ -18,7 +18,7 @@ class Layout(Model):
     """Positions of cells, such as a map. With `per_batch`, each batch has a frame of its own."""
 
     kind = "layout"
-    width: float  # guides this close together count as one place
+    width: float  # neighbours this close together count as one place
     per_batch: bool = False
 
     def parts(self) -> dict[str, Any]:
@@ -30,7 +30,7 @@ class Layout(Model):
 
     def extend(self, new: Newcomers) -> Extension:
         if not self.per_batch:
-            return Extension(self, new.guides().place(new.points().load(), self.width))
+            return Extension(self, new.neighbors().place(new.points().load(), self.width))
         cells, features, positions = new.cells(), new.source(), new.points()
         ours, theirs = (design.batches for design in new.designs())
         if unknown := set(ours.names) - set(theirs.names):
@@ -38,8 +38,8 @@ class Layout(Model):
         members = dict(zip(theirs.names, theirs.rows(), strict=True))
         result = np.empty((cells.shape[0], positions.shape[1]))
         for name, rows in zip(ours.names, ours.rows(), strict=True):
-            guides = Guides.of(Table(cells.take(rows)), features.take(members[name]), hyperbolic=False)
-            result[rows] = guides.place(positions.take(members[name]), self.width).values
+            neighbors = ReferenceNeighbors.of(Table(cells.take(rows)), features.take(members[name]), hyperbolic=False)
+            result[rows] = neighbors.place(positions.take(members[name]), self.width).values
         return Extension(self, Table(result))
 
 
@@ -50,4 +50,4 @@ class Partition(Model):
     kind = "partition"
 
     def extend(self, new: Newcomers) -> Extension:
-        return Extension(self, obs={"": new.guides().vote(new.labels())[0]})
+        return Extension(self, obs={"": new.neighbors().vote(new.labels())[0]})
