@@ -1,20 +1,20 @@
-"""The one optimiser rule: Adam (Kingma and Ba 2015), with one energy for each point, so that axes do not matter."""
+"""The one optimiser rule: Adam (Kingma and Ba 2015), with one second moment a point, so that axes do not matter."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from hypercell._backend import Array
+from hypercell._backend.scalars import HALF, ONE, TINY
 
 MOMENTUM, MEMORY = np.float32(0.9), np.float32(0.99)  # a short memory, since the loss changes as it cools
-ONE, HALF, TINY = np.float32(1), np.float32(0.5), np.float32(1e-30)  # plain numbers would widen kernels to float64
 
 
-def adam(velocity: Array, energy: Array, gradient: Array, square: Array) -> tuple[Array, Array, Array]:
-    """Take in a gradient and its squared length. Return the new velocity and energy, and the direction uphill."""
+def adam(velocity: Array, mean_square: Array, gradient: Array, square: Array) -> tuple[Array, Array, Array]:
+    """Take in a gradient and its squared length. Return the running means of both, and the direction uphill."""
     velocity = velocity * MOMENTUM + gradient * (ONE - MOMENTUM)
-    energy = energy * MEMORY + square * (ONE - MEMORY)
-    return velocity, energy, velocity / (energy + TINY) ** HALF
+    mean_square = mean_square * MEMORY + square * (ONE - MEMORY)
+    return velocity, mean_square, velocity / (mean_square + TINY) ** HALF
 
 
 def warm_up(step: int) -> float:

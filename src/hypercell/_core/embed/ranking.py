@@ -19,7 +19,7 @@ from hypercell._core.clusters import squared_distances
 from hypercell._core.neighbors import NEIGHBORS, find_neighbors, search
 from hypercell.geometry.lorentz import pairwise_cosh
 
-PARTNERS, CROWD = 6, 14  # a list has this many of the neighbours, and of random cells
+PARTNERS, NEGATIVES = 6, 14  # a list has this many of the neighbours, and of random cells
 SKETCH = 3000  # more cells are embedded in two levels: a sample of this many, then all
 STEPS, LATE_STEPS = 200, 30  # the second level starts from the first, so it has little left to do
 RATE = 0.07  # the first steps' length. The loss always gains from spreading, so this also sets the final radius
@@ -61,13 +61,13 @@ def _descend(cloud: Cloud, z: Array, n_steps: int, rate: float, rng: np.random.G
     near = xp.astype(find_neighbors(cloud, min(NEIGHBORS, n - 1)).indices, xp.int64)
     cells = xp.arange(n, device=z.device)
     velocity = xp.zeros_like(z[:, 1:])
-    energy = xp.zeros_like(z[:, :1])
+    mean_square = xp.zeros_like(z[:, :1])
     for step in progress(range(n_steps), "embedding"):
         crowd, ranks = (
-            like(rng.choice(a, min(a, b), replace=False), z) for a, b in ((n, CROWD), (near.shape[1], PARTNERS))
+            like(rng.choice(a, min(a, b), replace=False), z) for a, b in ((n, NEGATIVES), (near.shape[1], PARTNERS))
         )
-        gradient = map_blocks(partial(_gradient, x, z, crowd), cells, near[:, ranks], width=4 * CROWD)
-        velocity, energy, direction = adam(velocity, energy, gradient, xp.vecdot(gradient, gradient)[:, None])
+        gradient = map_blocks(partial(_gradient, x, z, crowd), cells, near[:, ranks], width=4 * NEGATIVES)
+        velocity, mean_square, direction = adam(velocity, mean_square, gradient, xp.vecdot(gradient, gradient)[:, None])
         z = geometry.from_tangent(z, direction * (-rate * warm_up(step) * (1 - step / n_steps)))
     return z
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from hypercell._backend import Array
+from hypercell._backend.scalars import HALF, ONE, TWO
 
-HALF, ONE, TWO = np.float32(0.5), np.float32(1), np.float32(2)  # plain numbers would widen kernels to float64
 RIM = np.float32(0.96)  # no cell goes further out, where the tethers' forces would differ too much between neighbours
 NEAR = np.float32(0.02)  # keeps a tether's slope finite at distance 0
 

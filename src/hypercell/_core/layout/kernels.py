@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numpy import float32, ndarray
 
 from hypercell._backend.jit import formula, kernel
+from hypercell._backend.scalars import HALF, ONE, TWO
 from hypercell._core.adam import adam
-from hypercell._core.layout.formulas import HALF, ONE, RIM, TWO, similarity, tether
+from hypercell._core.layout.formulas import RIM, similarity, tether
 
 for _function in (adam, similarity, tether):
     formula(_function)
@@ -30,53 +32,55 @@ def deposit(cells: ndarray, scale: float32, side: int) -> ndarray:
 
 
 @kernel
-def pull(axes: tuple[int, ...], first: int, last: int, state: tuple, edges: tuple, springs: tuple) -> None:
+def pull(zeros: tuple, first: int, last: int, state: tuple, edges: tuple, springs: tuple) -> None:
     """Write the gradient of attraction and tethers, for the cells from `first` to `last`.
 
-    The length of `axes` is the dimension, which is thus known when compiling. `step._pull` is the same in torch.
+    There is one of the `zeros` for each dimension, which is thus known when compiling. `step._pull` is this in torch.
     """
-    n_dims = len(axes)
+    n_dims = len(zeros)
+    cells = state[0].reshape(-1, n_dims)
+    gradient = state[1]
     indptr, indices, weights = edges
-    cells, gradient, _, _ = state
     sharpness, attraction, tension, pivots, goals, goal_rows = springs
     scratch = _scratch(pivots.shape[1])
     total, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
-        for k in range(n_dims):
-            total[k] = 0
+        along_edges = zeros  # a tuple stays in registers, so that the loop over edges vectorises
         for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             other = np.uint32(indices[edge])
             square = float32(0)
             for k in range(n_dims):
                 square += (cells[i, k] - cells[other, k]) ** 2
-            slope = attraction * weights[edge] * similarity(square, sharpness)
+            slope = weights[edge] * similarity(square, sharpness)
             for k in range(n_dims):
-                total[k] += slope * (cells[i, k] - cells[other, k])
+                along_edges = tuple_setitem(along_edges, k, along_edges[k] + slope * (cells[i, k] - cells[other, k]))
 
-        square, bend = float32(0), float32(0)
+        square = float32(0)
         for k in range(n_dims):
+            total[k] = attraction * along_edges[k]
             square += cells[i, k] ** 2
         factor = TWO / (ONE - square)
         wanted = goals[goal_rows[i]]
+        outward = float32(0)
         _squares(n_dims, cells, i, pivots, squares)
         for j in range(pivots.shape[1]):
             slope = tension * pivots[n_dims, j] * tether(factor * pivots[n_dims, j] * squares[j], wanted[j])
             slopes[j] = TWO * slope
-            bend = bend + slope * squares[j]
+            outward += slope * squares[j]
         _add_pulls(n_dims, cells, i, pivots, slopes, total)
         for k in range(n_dims):
-            gradient[i, k] = total[k] + factor * bend * cells[i, k]
+            gradient[i, k] = total[k] + factor * outward * cells[i, k]
 
 
 @kernel
-def move(axes: tuple[int, ...], first: int, last: int, state: tuple, pushes: tuple, rate: float32) -> None:
+def move(zeros: tuple, first: int, last: int, state: tuple, pushes: tuple, rate: float32) -> None:
     """Add the repulsion, and take Adam's step. `step._move` is the same in torch."""
-    n_dims = len(axes)
-    cells, gradient, velocity, energy = state
-    strength, sharpness, potential, scale, crowd = pushes
+    n_dims = len(zeros)
+    cells, gradient, velocity, mean_square = state
+    strength, sharpness, potential, scale, negatives = pushes
     side = len(potential)
     flat = potential.ravel()
-    scratch = _scratch(crowd.shape[1])
+    scratch = _scratch(negatives.shape[1])
     total, squares, slopes = scratch[1], scratch[2], scratch[3]
     for i in range(first, last):
         for k in range(n_dims):
@@ -90,18 +94,18 @@ def move(axes: tuple[int, ...], first: int, last: int, state: tuple, pushes: tup
             total[0] += strength * _field(flat, corner, side, 1, x, y)
             total[1] += strength * _field(flat, corner, 1, side, y, x)
         else:
-            _squares(n_dims, cells, i, crowd, squares)
-            for j in range(crowd.shape[1]):
+            _squares(n_dims, cells, i, negatives, squares)
+            for j in range(negatives.shape[1]):
                 slopes[j] = -strength * similarity(squares[j], sharpness) ** 2
-            _add_pulls(n_dims, cells, i, crowd, slopes, total)
+            _add_pulls(n_dims, cells, i, negatives, slopes, total)
 
         square = float32(0)
         reach = float32(0)
-        before = energy[i]
+        before = mean_square[i]
         for k in range(n_dims):
             square += total[k] ** 2
         for k in range(n_dims):
-            velocity[i, k], energy[i], direction = adam(velocity[i, k], before, total[k], square)
+            velocity[i, k], mean_square[i], direction = adam(velocity[i, k], before, total[k], square)
             cells[i, k] -= rate * direction
             reach += cells[i, k] ** 2
         for k in range(n_dims if reach > RIM * RIM else 0):

@@ -1,46 +1,35 @@
-"""Maps with t-SNE's local detail and the global order of path lengths through the neighbour graph."""
+"""Maps with t-SNE's local detail and the global order of path lengths through the neighbour graph.
+
+Many cells are laid out in two levels. A random sample, the sketch, goes first, and each of its cells stands for those
+that are nearest to it. Then every cell starts where that one lies.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy import sparse
 
 from hypercell import geometry
-from hypercell._backend import Array, inverse, like, map_blocks, namespace, to_host, together
-from hypercell._core.layout.formulas import similarity
+from hypercell._backend import Array, inverse, like, namespace, take, to_host, together
 from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
-from hypercell._core.layout.paths import path_lengths
 from hypercell._core.layout.seams import close_seams
+from hypercell._core.layout.starts import free_start, rooted_start
 from hypercell._core.lineage import Course, Tree
-from hypercell._core.neighbors import (
-    Cloud,
-    Graph,
-    Index,
-    Neighbors,
-    entropic_graph,
-    entropic_weights,
-    find_neighbors,
-    ordered_neighbors,
-)
-from hypercell.geometry.lorentz import normalize, pairwise_cosh
+from hypercell._core.neighbors import Cloud, Graph, Index, Neighbors, entropic_graph, find_neighbors, ordered_neighbors
 
 N_NEIGHBORS = 30  # with half as many, paths take detours and the global order suffers
-SKETCH = 6000  # more cells are laid out in two levels: a sample of this many, then all
+SKETCH = 6000  # cells; half as many lose some of the global order
 PIVOTS, LATE_PIVOTS = 96, 16  # cells to which all others keep their path lengths; few suffice to hold an order
-MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
-FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
 WIDTH = 0.022  # of the kernel, for 3,000 cells: at which t-SNE's own layout about fills the disk
 LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
-# Widths here are relative to the sketch's. Strong tethers and attraction settle the order first, and then let go.
+# Widths are relative to `kernel_width`. Strong tethers and attraction settle the order first, and then let go.
 # Attraction ends a little under t-SNE's, which gives the cells as much of the frame as UMAP does.
 # A rooted map has only the way round the disk to grow in, and a wider kernel makes it use that.
 FREE = Schedule(400, width=(3, 1), exaggeration=(12, 0.91), tension=(0.5, 0.02))
 ROOTED = Schedule(400, width=(3, 1.4), exaggeration=(4, 0.85), tension=(1.0, 0.1))
-REFINING_STEPS, REFINING_EXAGGERATION = 250, 3  # fewer steps lose neighbours, and less attraction the global order
-STEM = 0.6  # the radius within which half of the fates have parted, so that a long stem leaves them room
-LAST_RADIUS = 0.92  # of the latest cells in a rooted map: near the rim, with room to spread
+REFINING_STEPS = 120  # twice as many keep under 0.01 more of the neighbours
 
 
 def kernel_width(n_cells: int) -> float:
@@ -53,80 +42,43 @@ def placing_width(n_cells: int) -> float:
     return 8 * kernel_width(n_cells)
 
 
-def _classical_scaling(lengths: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
-    """Start from pivot MDS (Brandes and Pich 2006) of the path lengths, in the ball."""
-    squares = lengths**2 - (lengths**2).mean(0)
-    squares -= squares.mean(1, keepdims=True)
-    v = squares @ np.linalg.eigh(squares.T @ squares)[1][:, ::-1][:, :n_comps]
-    v = np.pad(v * np.where((v**3).sum(0) < 0, -1, 1), ((0, 0), (0, n_comps - v.shape[1])))
-    v = v * (MEAN_DISTANCE / 2 / np.sqrt(v.var(0).sum() + 1e-300)) + rng.normal(size=v.shape) * 1e-3
-    length = np.linalg.norm(v, axis=1, keepdims=True)
-    return v / length * np.tanh(length / 2)
+def _first_level(schedule: Schedule, n_cells: int) -> Schedule:
+    first, last = schedule.width
+    return replace(schedule, width=(first * kernel_width(n_cells), last * kernel_width(n_cells)))
 
 
-def place(near: Neighbors, positions: Array, width: float) -> Array:
-    """Put new cells, each on its own, where their neighbours are densest on a frozen map of Lorentz `positions`."""
-    xp = namespace(positions)
-
-    def mode(indices: Array, distances: Array) -> Array:
-        weights = xp.astype(entropic_weights(distances), xp.float64)
-        theirs = positions[indices]
-        chords = 2 * (pairwise_cosh(theirs, theirs) - 1)
-        best = xp.argmin((xp.log1p(chords / width**2) @ weights[..., None])[..., 0], axis=1)
-        here = theirs[xp.arange(len(best), device=best.device), best]
-        for _ in range(5):  # mean shift
-            chords = 2 * (pairwise_cosh(here[:, None], theirs) - 1)
-            here = normalize(((weights[:, None] * similarity(chords, width**-2)) @ theirs)[:, 0])
-        return here
-
-    return map_blocks(mode, near.indices, near.distances, width=near.indices.shape[1] ** 2)
+def _second_level(schedule: Schedule, n_cells: int) -> Schedule:
+    """Go on from where the sketch ended, with twice the attraction to gather the cells that start apart."""
+    width, exaggeration, tension = schedule.width[1], schedule.exaggeration[1], schedule.tension[1]
+    widths = width * kernel_width(SKETCH), width * kernel_width(n_cells)
+    return Schedule(REFINING_STEPS, widths, (2 * exaggeration, exaggeration), (tension, tension))
 
 
-def _free_start(
-    sketch: Cloud, near: Neighbors, n_comps: int, n_pivots: int, rng: np.random.Generator
-) -> tuple[np.ndarray, ...]:
-    """Give starting points, pivots and the distances wanted from them."""
-    pivots = rng.choice(len(sketch), min(n_pivots, len(sketch)), replace=False)
-    lengths = path_lengths(sketch, near, pivots)
-    typical = np.minimum(lengths, 3 * np.quantile(lengths[lengths > 1e-10], 0.9) if lengths.max() > 1e-10 else 1).mean()
-    lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
-    return _classical_scaling(lengths, n_comps, rng), pivots, lengths
+def _pooled_graph(near: Neighbors, nearest: Array) -> Graph:
+    """Link the sketch's cells by the links of those that they stand for.
 
-
-def _turns(course: Course, tree: Tree, ranks: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """Give each fate an angle. The fates share the circle by their cells."""
-    known, order = np.isfinite(course.time), np.argsort(tree.leaves)
-    room = np.sqrt(np.bincount(course.fates[known].argmax(1), ranks[known], len(tree.leaves))) + 1e-3
-    circle = 2 * np.pi * (1 if known.all() else 0.8)  # what is not connected gets the rest
-    middles = (np.cumsum(room[order]) - room[order] / 2) * (circle / room.sum())
-    totals = np.zeros((len(tree.parents), 2))  # of room, and of room times angle
-    totals[tree.leaves[order]] = np.c_[room[order], room[order] * middles]
-    for branch in range(len(totals) - 1, 0, -1):
-        totals[tree.parents[branch]] += totals[branch]
-    wanted = totals[:, 1] / totals[:, 0]
-    turns = np.zeros(len(totals))
-    for branch, parent in enumerate(tree.parents[1:], 1):  # a late fork opens less, or it would tear its branches off
-        freedom = 1 - radii[course.time < tree.starts[branch]].max(initial=0) / LAST_RADIUS
-        turns[branch] = turns[parent] + (wanted[branch] - wanted[parent]) * min(2 * freedom, 1) ** 2
-    return turns[tree.leaves]
-
-
-def _rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Give each cell a radius by its time, and a direction by its fates.
-
-    The radius is halfway between time itself, which gives a thin stem its length, and the one that gives all cells the
-    same area, which makes room where they pile up.
+    The sketch's own neighbours would reach across gaps that all cells show, and the second level would tear there.
     """
-    known = np.isfinite(course.time)
-    ranks = (rankdata(np.where(known, course.time, np.inf)) - 0.5) / len(known)
-    radii = LAST_RADIUS * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2
-    fates = np.nan_to_num(course.fates) ** 2
-    angles = np.where(known, fates @ _turns(course, tree, ranks, radii) / (fates.sum(1) + 1e-30), np.pi)
-    fork = radii[course.time < np.median(tree.starts[tree.leaves])].max(initial=0)
-    if STEM < fork < LAST_RADIUS:
-        radii = np.interp(radii, [0, fork, LAST_RADIUS], [0, STEM, LAST_RADIUS])
-    directions = np.c_[np.sin(angles), np.cos(angles), np.zeros((len(known), n_comps - 2))]
-    return radii[:, None] * directions + rng.normal(size=directions.shape) * 1e-2, 2 * np.arctanh(radii)[:, None]
+    some = slice(None, None, len(nearest) // (2 * N_NEIGHBORS * SKETCH) + 1)
+    ends = to_host(take(nearest, near.indices[some]))
+    starts = np.broadcast_to(to_host(nearest[some])[:, None], ends.shape)
+    between = starts != ends
+    links = sparse.csr_array((np.ones(between.sum(), np.float32), (starts[between], ends[between])), (SKETCH, SKETCH))
+    links += links.T
+    weights = 1 / np.sqrt(links.sum(1) + 1)
+    links = sparse.csr_array(links * weights[:, None] * weights)
+    return Graph.from_scipy(links * np.float32(SKETCH / max(links.sum(), 1)))
+
+
+def _finish(points: Array, graph: Graph) -> Array:
+    if points.shape[1] == 2:
+        points = like(close_seams(to_host(points), graph.to_scipy()), points)
+    return geometry.from_ball(points)
+
+
+def _on_host(cloud: Cloud) -> Cloud:
+    """Bring few cells back, since a GPU would spend longer on launching their steps."""
+    return Cloud(to_host(cloud.points), cloud.hyperbolic)
 
 
 def draw_map(
@@ -141,52 +93,44 @@ def draw_map(
 
     Given a `lineage`, the radius follows time, in place of path lengths.
     """
-    n = len(cloud)
-    x = cloud.points
-    xp = namespace(cloud.points)
-    rows = rng.choice(n, SKETCH, replace=False) if n > SKETCH else np.arange(n)
-    sketch = cloud[like(rows, x)] if n > SKETCH else cloud[:]
-    width = kernel_width(len(rows))
+    n, x = len(cloud), cloud.points
     schedule = FREE if lineage is None else ROOTED
-    schedule = replace(schedule, width=(schedule.width[0] * width, schedule.width[1] * width))
-
-    def lay_out_sketch() -> tuple[Array, Tethers]:
-        small = Cloud(to_host(sketch.points), cloud.hyperbolic)  # a GPU would spend longer on launching the steps
-        near = find_neighbors(small, min(n_neighbors, len(small) - 1))
-        if lineage is None:
-            start, pivots, lengths = _free_start(small, near, n_comps, n_pivots, rng)
-            tethers = Tethers(pivots, _goals(lengths), np.arange(len(small)))
-        else:
-            start, lengths = _rooted_start(*lineage, n_comps, rng)
-            start = start[rows]
-            tethers = Tethers(None, _goals(lengths), rows)
-        points = optimize(start, graph := entropic_graph(near), tethers, schedule, rng)
-        return like(points if n > SKETCH else _closed(points, graph), x), tethers
-
-    def link_all() -> tuple[Array, Graph]:
-        order, near = ordered_neighbors(cloud, n_neighbors)
-        return order, entropic_graph(near)
-
     if n <= SKETCH:
-        return geometry.from_ball(lay_out_sketch()[0])
-    (positions, tethers), (order, graph) = together(rows, lay_out_sketch, link_all)
-    nearest = xp.astype(Index.rough(sketch).nearest(cloud, 1).indices[order, 0], xp.int64)
-    places = inverse(order)
+        cloud = _on_host(cloud)
+        near = find_neighbors(cloud, min(n_neighbors, n - 1))
+        graph = entropic_graph(near)
+        start, tethers = (
+            rooted_start(*lineage, n_comps, rng) if lineage else free_start(cloud, near, n_comps, n_pivots, rng)
+        )
+        return like(_finish(optimize(start, graph, tethers, _first_level(schedule, n), rng), graph), x)
+
+    rows = rng.choice(n, SKETCH, replace=False)
+    sketch = cloud[like(rows, x)]
+
+    def start_sketch() -> tuple[np.ndarray, Tethers]:
+        if lineage:
+            start, tethers = rooted_start(*lineage, n_comps, rng)
+            return start[rows], replace(tethers, rows=rows)
+        small = _on_host(sketch)
+        return free_start(small, find_neighbors(small, n_neighbors), n_comps, n_pivots, rng)
+
+    def search_all() -> tuple[Array, Neighbors, Array]:
+        order, near = ordered_neighbors(cloud, n_neighbors)
+        return order, near, Index.rough(sketch).nearest(cloud, 1).indices[order, 0]
+
+    (start, tethers), (order, near, nearest) = together(rows, start_sketch, search_all)
+    coarse, graph = together(
+        rows,
+        lambda: optimize(start, _pooled_graph(near, nearest), tethers, _first_level(schedule, SKETCH), rng),
+        lambda: entropic_graph(near),
+    )
+
+    xp, places = namespace(x), inverse(order)
+    nearest = xp.astype(nearest, xp.int64)
     if tethers.pivots is None:
         tethers = Tethers(None, like(tethers.goals, x), xp.astype(order, xp.int64))
-    else:  # a cell takes over the path lengths of the nearest cell of the sketch
-        pivots = rows[tethers.pivots[:LATE_PIVOTS]]
-        goals = tethers.goals[:, :LATE_PIVOTS].copy()
-        tethers = Tethers(places[like(pivots, x)], like(goals, x), nearest)
-    tensions = schedule.tension[1], schedule.tension[1] / (2 if lineage is None else 1)
-    widths = schedule.width[1], schedule.width[1] * kernel_width(n) / width
-    schedule = Schedule(REFINING_STEPS, widths, (REFINING_EXAGGERATION, schedule.exaggeration[1]), tensions)
-    return geometry.from_ball(_closed(optimize(positions[nearest], graph, tethers, schedule, rng), graph)[places])
-
-
-def _closed(points: Array, graph: Graph) -> Array:
-    return like(close_seams(to_host(points), graph.to_scipy()), points) if points.shape[1] == 2 else points
-
-
-def _goals(lengths: np.ndarray) -> np.ndarray:
-    return np.exp(lengths, dtype=np.float32, order="C")
+    else:  # a cell takes over the path lengths of its nearest in the sketch
+        pivots = places[like(rows[tethers.pivots[:LATE_PIVOTS]], x)]
+        tethers = Tethers(pivots, like(tethers.goals[:, :LATE_PIVOTS].copy(), x), nearest)
+    points = optimize(like(coarse, x)[nearest], graph, tethers, _second_level(schedule, n), rng)
+    return _finish(points, graph)[places]

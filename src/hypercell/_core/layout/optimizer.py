@@ -50,12 +50,18 @@ class Tethers:
     goals: Array
     rows: Array
 
+    @classmethod
+    def of(cls, pivots: np.ndarray | None, lengths: np.ndarray) -> Tethers:
+        """Ask for a row of `lengths` for each cell."""
+        return cls(pivots, np.exp(lengths, dtype=np.float32, order="C"), np.arange(len(lengths)))
+
 
 def optimize(start: Array, graph: Graph, tethers: Tethers, schedule: Schedule, rng: np.random.Generator) -> Array:
     """Move the points `start` of the ball down the loss, and return them in float64."""
     xp = namespace(start)
     n_pivots = tethers.goals.shape[1]
-    cells = xp.astype(start / at_least(xp.linalg.vector_norm(start, axis=1) / float(RIM), 1.0)[:, None], xp.float32)
+    excess = at_least(xp.linalg.vector_norm(start, axis=1) / float(RIM), 1.0)
+    cells = xp.astype(start / excess[:, None], xp.float32)
     cells = np.ascontiguousarray(cells) if is_numpy(cells) else cells
     state = State(cells, xp.empty_like(cells), xp.zeros_like(cells), xp.zeros_like(cells[:, 0]))
     advance, repel = Stepper(state, graph), Repulsion(cells, rng)

@@ -1,4 +1,4 @@
-"""t-SNE's repulsion: in the disk from all cells, through a grid; in more dimensions from a random crowd."""
+"""t-SNE's repulsion: in the disk from all cells, through a grid; in more dimensions from negative samples."""
 
 from __future__ import annotations
 
@@ -15,17 +15,21 @@ from hypercell._settings import n_threads
 
 SPACING = 0.55  # of the grid, in kernel widths: coarser ones blur the repulsion between neighbours
 MARGIN = 1.25  # the grid's side over the disk's: it wraps round, but the kernel has faded by then
-CROWD = 384  # cells, drawn anew at each step
+NEGATIVES = 384  # random cells, drawn anew at each step
 
 
 class Pushes(NamedTuple):
-    """A factor, and either a grid of Σq with its squares to a unit of length, or a crowd with a cell to a column."""
+    """A factor, and either a grid of Σq with its squares to a unit of length, or negative samples with a cell to a column."""
 
     strength: Array
     sharpness: np.float32
     potential: Array
     scale: np.float32
-    crowd: Array
+    negatives: Array
+
+
+def _nothing(cells: Array) -> Array:
+    return namespace(cells).zeros((0, 0), dtype=cells.dtype, device=cells.device)
 
 
 def _deposit(cells: Array, scale: np.float32, side: int) -> Array:
@@ -63,20 +67,26 @@ class Repulsion:
     spectrum: Array = ()  # of the latest grid
 
     def __call__(self, width: float) -> Pushes:
-        cells = self.cells
-        xp = namespace(self.cells)
-        n, n_dims = self.cells.shape
-        nothing = xp.zeros((0, 0), dtype=cells.dtype, device=cells.device)
-        sharpness = np.float32(width**-2)
+        return self._from_grid(width) if self.cells.shape[1] == 2 else self._from_sample(width)
+
+    def _from_sample(self, width: float) -> Pushes:
+        cells, xp = self.cells, namespace(self.cells)
+        size = min(NEGATIVES, len(cells))
+        negatives, probes = (cells[like(self.rng.choice(len(cells), size, replace=False), cells)] for _ in range(2))
+        kernel = similarity(squared_distances(probes, negatives), width**-2)
+        total = xp.mean(xp.sum(kernel, axis=1)) - size / len(cells)  # less the cell itself
+        strength = 1 / (width * at_least(total, 1e-3))
+        return Pushes(strength, np.float32(width**-2), _nothing(cells), np.float32(0), xp.stack(list(negatives.T)))
+
+    def _from_grid(self, width: float) -> Pushes:
+        cells, xp = self.cells, namespace(self.cells)
         scale = np.float32(1 / (SPACING * width))
-        if n_dims != 2:
-            crowd, probes = (cells[like(self.rng.choice(n, min(CROWD, n), replace=False), cells)] for _ in range(2))
-            total = xp.mean(xp.sum(similarity(squared_distances(probes, crowd), width**-2), axis=1)) - len(crowd) / n
-            return Pushes(1 / (width * at_least(total, 1e-3)), sharpness, nothing, scale, xp.stack(list(crowd.T)))
-        density = _deposit(cells, scale, fft.next_fast_len(int(2 * MARGIN * scale) + 6, real=True))
+        side = fft.next_fast_len(int(2 * MARGIN * scale) + 6, real=True)
+        density = _deposit(cells, scale, side)
         potential = self._convolve(density)
-        total = xp.vecdot(xp.reshape(density, (-1,)), xp.reshape(potential, (-1,))) / n - 1
-        return Pushes(1 / (2 * SPACING * at_least(total, 0.1)), sharpness, potential, scale, nothing)
+        total = xp.vecdot(xp.reshape(density, (-1,)), xp.reshape(potential, (-1,))) / len(cells) - 1
+        strength = 1 / (2 * SPACING * at_least(total, 0.1))
+        return Pushes(strength, np.float32(width**-2), potential, scale, _nothing(cells))
 
     def _convolve(self, density: Array) -> Array:
         if len(self.spectrum) != len(density):

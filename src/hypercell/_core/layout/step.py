@@ -24,7 +24,7 @@ class State(NamedTuple):
     cells: Array
     gradient: Array
     velocity: Array
-    energy: Array
+    mean_square: Array
 
 
 class Springs(NamedTuple):
@@ -62,10 +62,12 @@ def _move(rows: slice, state: State, pushes: Pushes, rate: np.float32) -> None:
         field = grid_sample(stack(gradient(pushes.potential))[None], places[None, None], align_corners=True)
         total += pushes.strength * field[0, :, 0].T
     else:
-        slopes = pushes.strength * similarity(squared_distances(p, pushes.crowd.T), float(pushes.sharpness)).square()
-        total -= p * slopes.sum(1, keepdim=True) - slopes @ pushes.crowd.T
-    found = adam(state.velocity[rows], state.energy[rows, None], total, total.square().sum(1, keepdim=True))
-    state.velocity[rows], state.energy[rows, None], direction = found
+        slopes = (
+            pushes.strength * similarity(squared_distances(p, pushes.negatives.T), float(pushes.sharpness)).square()
+        )
+        total -= p * slopes.sum(1, keepdim=True) - slopes @ pushes.negatives.T
+    found = adam(state.velocity[rows], state.mean_square[rows, None], total, total.square().sum(1, keepdim=True))
+    state.velocity[rows], state.mean_square[rows, None], direction = found
     p -= float(rate) * direction
     p /= at_least(p.norm(dim=1, keepdim=True) / float(RIM), 1.0)
 
@@ -84,12 +86,12 @@ class Stepper:
         if is_numpy(state.cells):
             from hypercell._core.layout import kernels
 
-            axes = (0,) * n_dims
+            zeros = (np.float32(0),) * n_dims
             edges = (graph.indptr, graph.indices, graph.weights)
             # Each share takes a few tenths of a millisecond at least, which is worth waking a thread for.
-            self.pulls = [partial(kernels.pull, axes, *span, tuple(state), edges) for span in _spans(n, 2000)]
+            self.pulls = [partial(kernels.pull, zeros, *span, tuple(state), edges) for span in _spans(n, 2000)]
             spans = _spans(n, 20_000 if n_dims == 2 else 1000)
-            self.moves = [partial(kernels.move, axes, *span, tuple(state)) for span in spans]
+            self.moves = [partial(kernels.move, zeros, *span, tuple(state)) for span in spans]
         else:
             self.pulls = [partial(_pull, rows, graph[rows], state) for rows in blocks(state.cells, 100)]
             self.moves = [partial(_move, rows, state) for rows in blocks(state.cells, 8 if n_dims == 2 else 500)]

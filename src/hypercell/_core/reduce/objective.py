@@ -108,9 +108,11 @@ class Objective:
         gradient = start.gradient
         length = rate * (self.model.width if self.model.hyperbolic else RATE * xp.sqrt(xp.mean(z**2)))
         velocity = 0 * gradient
-        energy = 0 * gradient[:, :1]
+        mean_square = 0 * gradient[:, :1]
         for step in range(n_steps):
             gradient = self(z, STEP_PARTNERS, step).gradient if step else gradient
-            velocity, energy, direction = adam(velocity, energy, gradient, xp.vecdot(gradient, gradient)[:, None])
+            velocity, mean_square, direction = adam(
+                velocity, mean_square, gradient, xp.vecdot(gradient, gradient)[:, None]
+            )
             z = self.model.descend(z, direction * (-length * (1 - step / n_steps) * warm_up(step)))
         return found if (found := self(z)).value < start.value else start
