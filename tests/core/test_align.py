@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from hypercell._core.align.batch import POPULATIONS, Batch
 from hypercell._core.align.field import Bending, bend
 from hypercell._core.align.loss import FLOOR, UNMATCHED, Target
-from hypercell._core.align.shift import Shift, settle, starts
+from hypercell._core.align.shift import Shift, fit_shift, starts
 
 
 def batch(sizes, seed, move=lambda x, label: x):
@@ -38,7 +38,7 @@ def test_the_loss_ignores_proportions_and_charges_a_fixed_price_for_a_type_witho
 @pytest.mark.parametrize(("scale", "sizes"), [(1, [300, 100, 300, 50, 1500]), (0.6, [400, 400, 400, 400, 0])])
 def test_the_shift_undoes_a_planted_one_even_beside_a_large_private_type(target, scale, sizes):
     found, clean, _ = batch(sizes, 1, lambda x, _: scale * x + 1)
-    settled = [settle(found.cells, target, start) for start in starts(found.cells, target.others)]
+    settled = [fit_shift(found.cells, target, start) for start in starts(found.cells, target.others)]
     shift, left = min(settled, key=lambda pair: pair[1].loss)
     assert_allclose(shift(found.cells.points), clean, atol=0.04)
     assert left.loss < target.compare(found.cells).loss - 1

@@ -12,7 +12,8 @@ from hypercell._adata.labels import Labels
 from hypercell._adata.table import Table
 from hypercell._backend import Array, like, namespace, to_host
 from hypercell._core.layout import place
-from hypercell._core.neighbors import NEIGHBORS, Cloud, Neighbors, search, vote
+from hypercell._core.neighbors import Cloud, Neighbors, search, vote
+from hypercell._core.sizes import NEIGHBORS
 
 
 def _search(cloud: Cloud, rows: Array) -> Array:

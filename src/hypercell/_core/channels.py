@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from hypercell._backend import map_blocks, softmax
-from hypercell._core.align.batch import CELLS, PRIOR_CELLS
-from hypercell._core.clusters import POPULATION_CELLS, Clusters, squared_distances
+from hypercell._core.align.batch import PRIOR_CELLS
+from hypercell._core.clusters import Clusters, squared_distances
 from hypercell._core.sampling import split_by
+from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
 GROUPS = 20  # populations within which a channel's level is compared, as many as CytoNorm's users choose
 FLAT = 0.2  # a marker with this share of its spread in another batch, or less, was not stained
@@ -23,10 +24,12 @@ def keep_zeros(measured: np.ndarray, changes: np.ndarray) -> np.ndarray:
 def unstained(measured: np.ndarray, changes: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Mark, for each batch and column, a flat signal that the changes would replace, or impose on other batches."""
     groups = split_by(batch, batch.max() + 1)
-    spreads, moved = (np.array([x[rows[:CELLS]].std(0) for rows in groups]) for x in (measured, measured + changes))
-    largest = np.max([np.sqrt((changes[rows[:CELLS]] ** 2).mean(0)) for rows in groups], axis=0)
+    spreads, moved = (
+        np.array([x[rows[:SUMMARY_CELLS]].std(0) for rows in groups]) for x in (measured, measured + changes)
+    )
+    largest = np.max([np.sqrt((changes[rows[:SUMMARY_CELLS]] ** 2).mean(0)) for rows in groups], axis=0)
     judged = np.bincount(batch)[:, None] >= POPULATION_CELLS
-    is_changed = largest > 1e-6 * np.abs(measured[:CELLS]).max()
+    is_changed = largest > 1e-6 * np.abs(measured[:SUMMARY_CELLS]).max()
     return judged & is_changed & (spreads < FLAT * np.minimum(np.maximum(spreads, moved).max(0), largest))
 
 
@@ -38,7 +41,7 @@ def offsets(
     Only the `fitted` cells are compared. Batches that are `still` keep their values, and set the level if they can.
     """
     places = (places - places.mean(0)) / np.sqrt(places.var(0).sum())
-    sample = places[:: len(places) // CELLS + 1]
+    sample = places[:: len(places) // SUMMARY_CELLS + 1]
     clusters = Clusters.of(sample, GROUPS, POPULATION_CELLS, np.random.default_rng(0))
     sharpness = places.shape[1] / (2 * clusters.variance)
     membership = map_blocks(

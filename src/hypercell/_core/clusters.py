@@ -9,7 +9,6 @@ import numpy as np
 from hypercell._backend import Array, at_least, map_blocks, namespace, segment_sum
 
 WHITENING = 0.5  # the power by which a direction's noise counts against it; at 1, a quiet one would decide alone
-POPULATION_CELLS = 20  # enough for a mean
 LLOYD_STEPS = 4  # a summary needs even pieces, not the best ones
 
 

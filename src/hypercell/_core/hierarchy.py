@@ -14,11 +14,11 @@ from scipy import sparse
 
 from hypercell._backend import Array, map_blocks, pooling, to_device, to_host
 from hypercell._core.clusters import group_centers, squared_distances, whitening
-from hypercell._core.neighbors import NEIGHBORS, Cloud, Index, entropic_graph, find_neighbors, search
+from hypercell._core.neighbors import Cloud, Index, entropic_graph, find_neighbors, search
 from hypercell._core.reduce import default_bounds
-from hypercell._core.reduce.partition import LINKS, partition_cells
+from hypercell._core.reduce.partition import partition_cells
+from hypercell._core.sizes import FEW_CLUSTERS, LINKS, NEIGHBORS, POPULATION_CELLS
 
-PROTOTYPE_CELLS, LEAST_PROTOTYPES = 20, 30  # with fewer cells, merges follow noise
 FAINT = 0.1  # links between all prototypes, by their distance: or a few stray cells would decide on the families
 RESOLUTION = 0.8  # of modularity, for the default cut; 0.5 to 0.8 find the studies' types about equally well
 
@@ -146,7 +146,7 @@ def fit_hierarchy(cloud: Cloud, rows: np.ndarray) -> tuple[Dendrogram, int, np.n
     matrix = whitening(probes - sample[closest[:, 1:]].mean(1))
     near = find_neighbors(whitened := Cloud(sample @ matrix, hyperbolic=False), min(NEIGHBORS, n - 1))
 
-    m = max(n // PROTOTYPE_CELLS, min(LEAST_PROTOTYPES, n // 2))
+    m = max(n // POPULATION_CELLS, min(FEW_CLUSTERS, n // 2))
     leaves = partition_cells(
         sample, entropic_graph(near), near.indices, m, default_bounds(np.array([n]), np.array([m]))
     )

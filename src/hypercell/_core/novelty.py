@@ -16,10 +16,10 @@ from hypercell import geometry
 from hypercell._backend import Array, like, to_host
 from hypercell._core.align.loss import FLOOR
 from hypercell._core.cloud import Cloud
-from hypercell._core.neighbors import NEIGHBORS, Graph, Index, search
+from hypercell._core.neighbors import Graph, Index, search
+from hypercell._core.sizes import NEIGHBORS
 from hypercell.geometry.lorentz import normalize
 
-SAMPLE_SIZE = 10_000  # of the new cells: a type of 0.15% then still fills a neighbourhood
 OFFSET_CELLS = 9  # cells from which an offset is measured: fewer than a rare type has
 NOVEL = 0.5  # the score above which a cell gets no label
 # Offsets are squared lengths over the reference's scatter. One scores NOVEL at the first value, which is well over what

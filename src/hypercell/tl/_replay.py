@@ -22,7 +22,8 @@ from hypercell._adata.slots import slot_of
 from hypercell._adata.summary import encode_for_summary
 from hypercell._adata.table import Table, dense
 from hypercell._core.cloud import Cloud
-from hypercell._core.novelty import NOVEL, SAMPLE_SIZE, Novelty, foreignness
+from hypercell._core.novelty import NOVEL, Novelty, foreignness
+from hypercell._core.sizes import SAMPLE_CELLS
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -131,7 +132,7 @@ class Replay:
     def coverage(self) -> Coverage:
         """How clearly each new cell's population lies off the reference."""
         cells, theirs = self.aligned(self.space), self.theirs(self.space)
-        sample = Cloud(cells.take(cells.sample(SAMPLE_SIZE, self.seed)), theirs.hyperbolic)
+        sample = Cloud(cells.take(cells.sample(SAMPLE_CELLS, self.seed)), theirs.hyperbolic)
         foreign = np.zeros(cells.shape[0])
         covered = 0.0
         for model, batches in self.fitted[:1]:

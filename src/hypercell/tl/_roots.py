@@ -14,7 +14,8 @@ from hypercell._adata.records import MAP, PSEUDOTIME, STEPS, TIMED, Record, find
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session
 from hypercell._core.cloud import Cloud
-from hypercell._core.lineage import SAMPLE_SIZE, Course, Lineage, Tree, fit_lineage
+from hypercell._core.lineage import Course, Lineage, Tree, fit_lineage
+from hypercell._core.sizes import SAMPLE_CELLS
 from hypercell.geometry.mean import centered
 
 if TYPE_CHECKING:
@@ -42,12 +43,12 @@ def trace(
     source: Source, root: np.ndarray, seed: int, tips: dict[str, np.ndarray] | None = None
 ) -> tuple[Lineage, Tree]:
     """Fit the lineage from some rows. Its time is the one that every tool uses."""
-    rows = source.table.sample(SAMPLE_SIZE, seed)
+    rows = source.table.sample(SAMPLE_CELLS, seed)
 
     def some(own: np.ndarray) -> np.ndarray:
         """Read those of some rows that are in the sample, or else a few of them."""
         sampled = own[np.isin(own, rows)]
-        return source.table.take(source.table.sample(SAMPLE_SIZE, seed, sampled if len(sampled) else own))
+        return source.table.take(source.table.sample(SAMPLE_CELLS, seed, sampled if len(sampled) else own))
 
     named = tips and {name: some(own) for name, own in tips.items()}
     return fit_lineage(Cloud(source.table.take(rows), source.hyperbolic), some(root), named, seed)

@@ -16,6 +16,7 @@ from hypercell._adata.models.base import Extension, Model, Newcomers, coincide
 from hypercell._adata.options import listing
 from hypercell._adata.table import Table, row_hashes
 from hypercell._core import align
+from hypercell._core.sizes import SUMMARY_CELLS
 
 STORED: tuple[str, ...] = ("base", "target", "linear", "shift", "gates", "offsets", "local", "moves", "max_radius")
 STORED += ("rotated", "matched", "doubtful")
@@ -52,7 +53,7 @@ class Fields(Model):
         """Fit the method that `params` describe."""
         published = params["method"] == "published"
         losses = None
-        chosen = design.sample(table, PUBLISHED_CELLS if published else align.CELLS, params["rng"])
+        chosen = design.sample(table, PUBLISHED_CELLS if published else SUMMARY_CELLS, params["rng"])
         samples = _read(table, chosen)
         controlled = not design.controls.all()
         if len(design.batches) == 1:
@@ -131,8 +132,8 @@ class Fields(Model):
         for b, (name, rows) in enumerate(zip(ours.names, ours.rows(), strict=True)):
             if stored[b] < 0 or name not in members:
                 continue
-            new = cells.take(cells.sample(align.CELLS, seed, rows))
-            old = before.take(before.sample(align.CELLS, seed, members[name]))
+            new = cells.take(cells.sample(SUMMARY_CELLS, seed, rows))
+            old = before.take(before.sample(SUMMARY_CELLS, seed, members[name]))
             if len(theirs) == 1 or not _stays(new, old, seed):
                 stored[b] = -1
         return stored
@@ -142,14 +143,14 @@ def _fit_to_reference(
     cells: Table, reference: Table, ours: Design, theirs: Design, batches: np.ndarray, seed: int
 ) -> align.Fit:
     """Fit some of the new `batches`. The reference comes first in the result, as a batch that does not move."""
-    sampled = ours.sample(cells, align.CELLS, seed)
+    sampled = ours.sample(cells, SUMMARY_CELLS, seed)
     chosen = [sampled[b] for b in batches]
     if lacking := [ours.batches.names[b] for b in batches if not ours.controls[sampled[b]].all()]:
         raise ValueError(
             f"The alignment learns from controls, and the query has none in {listing(lacking)}. Name them "
             "with `fit_on`, or pass fit_on=True to learn from all cells, which also removes their treatment."
         )
-    anchor = reference.sample(align.CELLS, seed, np.flatnonzero(theirs.controls))
+    anchor = reference.sample(SUMMARY_CELLS, seed, np.flatnonzero(theirs.controls))
     codes = pd.Index(theirs.strata.names).get_indexer(ours.strata.names)
     strata = [theirs.strata.codes[anchor], *(codes[ours.strata.codes[rows]] for rows in chosen)]
     if not all(np.isin(part, strata[0]).any() for part in strata):  # a condition that the reference lacks

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hypercell._core.clusters import POPULATION_CELLS, Clusters, squared_distances
+from hypercell._core.clusters import Clusters, squared_distances
+from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
-CELLS = 3000  # that stand for a batch, or for the others: they show a type of 1% with 30 cells
 POPULATIONS = 64  # clusters; with fewer, a rare sorted type shares one with its neighbour, and looks displaced
 PRIOR_CELLS = 2.5  # imaginary cells that ask for nothing, wherever few real ones could decide alone
 
@@ -18,7 +18,8 @@ def rarity(clusters: Clusters) -> np.ndarray:
     """Give each cluster one over the number of cells within a population's width of it."""
     sizes = np.bincount(clusters.member)
     gaps = squared_distances(clusters.centers, clusters.centers) / clusters.variance
-    return 1 / (np.exp(-np.maximum(gaps - 1 / sizes - 1 / sizes[:, None], 0)) @ sizes + PRIOR_CELLS)
+    beyond_chance = np.maximum(gaps - 1 / sizes - 1 / sizes[:, None], 0)
+    return 1 / (np.exp(-beyond_chance) @ sizes + PRIOR_CELLS)
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Cells:
         return self.weights @ self.points / self.weights.sum()
 
     @classmethod
-    def pooled(cls, parts: Sequence[Cells], most: int = CELLS) -> Cells:
+    def pooled(cls, parts: Sequence[Cells], most: int = SUMMARY_CELLS) -> Cells:
         """Mix sets of cells in proportion to their sizes, keeping about `most`."""
         share = most / sum(map(len, parts))
         parts = [part[: int(share * len(part)) + 1] for part in parts]
-        turns = np.concatenate([np.arange(len(part)) / len(part) for part in parts])
+        progress = np.concatenate([np.arange(len(part)) / len(part) for part in parts])
         columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("points", "strata", "weights"))
-        return cls(*columns)[np.argsort(turns, kind="stable")]
+        return cls(*columns)[np.argsort(progress, kind="stable")]
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,12 @@ class Batch:
         """Cluster and weigh cells."""
         points = points.astype(np.float32)
         clusters = Clusters.of(points, POPULATIONS, POPULATION_CELLS, np.random.default_rng(seed))
-        return cls(Cells(points, strata, rarity(clusters)[clusters.member].astype(np.float32)), clusters)
+        weights = rarity(clusters)[clusters.member].astype(np.float32)
+        return cls(Cells(points, strata, weights), clusters)
 
     @property
     def n_populations(self) -> float:
-        """How many distinct populations there are, each a witness of the batch's effect."""
+        """How many distinct populations there are, each of which is evidence of the batch's effect."""
         return float(self.cells.weights.sum())
 
     def distance(self, other: Batch) -> float:
@@ -79,4 +81,5 @@ class Batch:
             return np.inf
         gaps = squared_distances(self.clusters.centers, other.clusters.centers).min(1)
         noise = self.clusters.variance / POPULATION_CELLS
-        return float(np.average(np.log(gaps + noise), weights=np.bincount(self.clusters.member, self.cells.weights)))
+        weights = np.bincount(self.clusters.member, self.cells.weights)
+        return float(np.average(np.log(gaps + noise), weights=weights))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hypercell._backend import smallest, softmax, take
-from hypercell._core.align.batch import CELLS, PRIOR_CELLS, Batch, Cells
+from hypercell._core.align.batch import PRIOR_CELLS, Batch, Cells
 from hypercell._core.align.loss import ROOM, Target
-from hypercell._core.clusters import POPULATION_CELLS, squared_distances
+from hypercell._core.clusters import squared_distances
+from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
 UNEVEN = 64, 84, 104, 124, 144  # clusters, by turn: so fine that composition leaves no gap within them
 REPLICATES = 1, 2, 4, 8, 16, 32  # controls are the same material, so that any gap between them is a batch effect
@@ -59,7 +60,8 @@ class _Strain:
     """Pairs of neighbouring cells, and what a field does to them."""
 
     def __init__(self, points: np.ndarray, features: np.ndarray) -> None:
-        ranked = smallest(squared_distances(points[: CELLS // 10], points), min(POPULATION_CELLS + 1, len(points)))
+        gaps = squared_distances(points[: SUMMARY_CELLS // 10], points)
+        ranked = smallest(gaps, min(POPULATION_CELLS + 1, len(points)))
         self.partners = ranked[:, [ranked.shape[1] // 2, -1]]
         edges = (features[: len(ranked)] - features[self.partners[:, 0]]).astype(float)
         self.energy = edges.T @ edges / len(edges)
@@ -80,18 +82,27 @@ def _targets(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each cell, which has `moved` so far, a weight, and that times the displacement that its clusters ask for."""
     found = target.compare(cells)
-    others = target.moments.counts
-    own = found.own
+    own, others = found.own, target.moments.counts
     needed = found.gaps + own.membership @ moved / own.counts[:, None]
     squares = (np.vecdot(needed, needed) + found.stretches**2 * own.variances) / target.unit
+
+    # A cluster counts less if the others have few cells in it, if it has far to go, or if the batch overfills it.
     outlying = squares / (OUTLYING * (variance + found.chance))
     excess = own.counts / own.counts.sum() / (ROOM * others / others.sum())
     trust = others / (others + PRIOR_CELLS) / (1 + outlying**2) / (1 + excess**2)
     trust *= squares - found.chance < farthest
+
     columns = np.c_[np.ones(len(trust)), found.stretches, found.gaps - found.stretches[:, None] * own.means]
     sums = own.membership.T @ (trust[:, None] * columns).astype(np.float32)
     weights, slopes, offsets = np.split(sums, [1, 2], axis=1)
     return weights, weights * moved + slopes * cells.points + offsets
+
+
+def _ridge(field: Field, n_cells: int) -> np.ndarray:
+    """Price each of a field's coefficients."""
+    ridge = np.full(len(field.coefficients), RIDGE + PRIOR_CELLS / n_cells)
+    ridge[len(field.offsets) : -1] *= POPULATION_CELLS / len(field.gates)  # a linear map has more ways to fit noise
+    return np.diag(ridge)
 
 
 def bend(
@@ -101,35 +112,34 @@ def bend(
 
     Cells in strata that the target lacks follow the others.
     """
-    cells = batch.cells
+    cells, n = batch.cells, len(batch.cells)
     field = Field.still(batch)
-    n = len(batch.cells)
     features = field.features(cells.points)
-    shared = np.isin(cells.strata, target.strata)
     strain = _Strain(cells.points, features)
-    compared = features[shared]
     gram = (features.T @ features).astype(float) / n
     inherited = np.linalg.solve(gram + 1e-5 * np.eye(len(gram)), features.T @ (start - rigid) / n)
     start = places = rigid + features @ inherited.astype(np.float32)
+
+    is_shared = np.isin(cells.strata, target.strata)
+    shared = slice(None) if is_shared.all() else is_shared  # which copies nothing
     variance = target.compare(cells.at(start)[shared]).variance
-    hardening = 1.0
-    ridge = np.full(len(gram), RIDGE + PRIOR_CELLS / n)
-    ridge[len(field.offsets) : -1] *= POPULATION_CELLS / rigid.shape[1]  # a linear map has more ways to fit noise
-    farthest = FARTHEST if bending.query else np.inf
+    prior = _ridge(field, n) + RIDGE / variance * gram
     usual = np.inf if bending.warped else variance  # no gap between such frames is too large to be believed
+    farthest = FARTHEST if bending.query else np.inf
     stiffness = STIFFNESS * bending.stiffness * (WARPED if bending.warped else 1)
-    prior = np.diag(ridge) + RIDGE / variance * gram
-    for turn, resolution in enumerate(REPLICATES if bending.replicates or bending.warped else UNEVEN):
+    hardening = 1.0
+    for level, n_clusters in enumerate(REPLICATES if bending.replicates or bending.warped else UNEVEN):
         # At first only the others are clustered, so that a type with an effect of its own still finds its counterpart.
-        finer = Target(target.others, resolution, rng, cells.at(places)[shared] if turn else None)
+        finer = Target(target.others, n_clusters, rng, cells.at(places)[shared] if level else None)
         for _ in range(2):
             weights, wanted = _targets(cells.at(places)[shared], (places - start)[shared], finer, usual, farthest)
-            normal = (compared * weights).T @ compared / n + prior
-            asked = compared.T @ wanted / n
+            normal = (features[shared] * weights).T @ features[shared] / n + prior
+            asked = features[shared].T @ wanted / n
             for _ in range(2):
                 energy = stiffness * hardening * strain.energy
                 step = np.linalg.solve(normal + energy, asked - energy @ inherited)
                 places = start + features @ step.astype(np.float32)
                 hardening *= np.cbrt(strain.hardening(places) / hardening)  # damped, or it would swing
-    length = np.average(np.vecdot(places - start, places - start), weights=cells.weights) + np.vdot(step, energy @ step)
+    moved = places - start
+    length = np.average(np.vecdot(moved, moved), weights=cells.weights) + np.vdot(step, energy @ step)
     return replace(field, coefficients=inherited + step), float(length) / target.unit

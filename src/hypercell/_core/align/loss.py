@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hypercell._core.align.batch import PRIOR_CELLS, Cells, rarity
-from hypercell._core.clusters import POPULATION_CELLS, Clusters
+from hypercell._core.clusters import Clusters
+from hypercell._core.sizes import POPULATION_CELLS
 
 FLOOR = 0.03  # the misfit that uneven composition alone leaves within a cluster
 UNMATCHED = 3.0  # the misfit between two types: a population that is further off pays no more
@@ -79,7 +80,7 @@ class Target:
         self.gates = clusters.centers * np.float32(2 / (SOFTNESS * self.unit))
         self.offsets = np.vecdot(self.gates, clusters.centers)[:, None] / 2
         self.others = others
-        self.moments = self._count(others)
+        self.moments = self._moments(others)
         self.room = rarity(clusters) * np.bincount(clusters.member)  # in populations
         centered = others.points - others.points.mean(0)
         self.spread = centered.T @ centered / (np.mean(centered**2) * len(centered) + 1e-30)
@@ -89,38 +90,44 @@ class Target:
             return cells.points
         return np.hstack([cells.points, np.float32(APART) * (cells.strata[:, None] == self.strata)])
 
-    def _count(self, cells: Cells) -> Moments:
-        x = cells.points
+    def _membership(self, cells: Cells) -> np.ndarray:
+        """Share each cell among the clusters, under the cells' own proportions, lest those pass for displacement."""
         membership = self.gates @ self._placed(cells).T - self.offsets
         membership -= membership.max(0)
         np.exp(np.maximum(membership, -20, out=membership), out=membership)  # products of tinier numbers are slow
         prior = np.ones(len(membership), np.float32)
-        for _ in range(2):  # the cells' own proportions, so that composition does not pass for displacement
+        for _ in range(2):
             counts = membership @ (1 / (prior @ membership)) * prior
-            prior = ((counts + 1) / (self.usual * len(x) + 1)).astype(np.float32)
+            prior = ((counts + 1) / (self.usual * len(cells) + 1)).astype(np.float32)
         membership *= prior[:, None]
         membership /= membership.sum(0)
+        return membership
+
+    def _moments(self, cells: Cells) -> Moments:
+        x, membership = cells.points, self._membership(cells)
         counts = membership.sum(1).astype(float)
         means = membership @ x / counts[:, None]
-        sizes = np.maximum(counts**2 / (np.vecdot(membership, membership) + 1e-3), 1)  # effective ones
+        effective = np.maximum(counts**2 / (np.vecdot(membership, membership) + 1e-3), 1)
         scatter = np.maximum(membership @ np.vecdot(x, x) / counts - np.vecdot(means, means), 0)
-        return Moments(membership, counts, sizes - 1, means, scatter + self.unit / sizes)
+        return Moments(membership, counts, effective - 1, means, scatter + self.unit / effective)
 
     def compare(self, cells: Cells) -> Comparison:
         """Measure the misfits of a batch's cells, whose strata the others all have."""
-        own = self._count(cells)
-        theirs = self.moments
+        own, theirs = self._moments(cells), self.moments
         gaps = theirs.means - own.means
+        squares = np.vecdot(gaps, gaps)
+        chance = own.variances / (own.freedom + 1) + theirs.variances / (theirs.freedom + 1)
+        # Composition leaves gaps along the directions in which cells vary, and a real effect also shows across them.
+        along = np.vecdot(gaps @ self.spread, gaps) / (squares + 1e-30)
+        in_mean = np.maximum(squares - CHANCE * chance, 0) / np.sqrt(np.maximum(along, 1))
+
         freedom = np.minimum(own.freedom, theirs.freedom)
         stretches = np.log(theirs.variances / own.variances) / 2 * freedom / (freedom + PRIOR_CELLS)
-        chance = own.variances / (own.freedom + 1) + theirs.variances / (theirs.freedom + 1)
-        squares = np.vecdot(gaps, gaps)
-        # Composition leaves gaps along the directions in which cells vary, and a real effect also shows across them.
-        along = np.sqrt(np.maximum(np.vecdot(gaps @ self.spread, gaps) / (squares + 1e-30), 1))
-        widths = stretches**2 * (own.variances + theirs.variances)
-        squares = np.maximum(squares - CHANCE * chance, 0) / along + widths
+        in_width = stretches**2 * (own.variances + theirs.variances)
+
         weights = own.membership @ cells.weights
-        crowded = np.maximum(1 - ROOM * self.room / weights, 0)  # this share pays the full price
-        misfits = (FLOOR + np.minimum(squares / self.unit, UNMATCHED)) ** (1 - crowded) * (FLOOR + UNMATCHED) ** crowded
+        unmatched = np.maximum(1 - ROOM * self.room / weights, 0)  # this share pays the full price
+        misfits = np.minimum((in_mean + in_width) / self.unit, UNMATCHED)
+        misfits = (FLOOR + misfits) ** (1 - unmatched) * (FLOOR + UNMATCHED) ** unmatched - FLOOR
         coverage = np.minimum(self.usual, ROOM * own.counts / len(cells)).sum()
-        return Comparison(own, weights / weights.sum(), gaps, stretches, chance / self.unit, misfits - FLOOR, coverage)
+        return Comparison(own, weights / weights.sum(), gaps, stretches, chance / self.unit, misfits, coverage)

@@ -61,9 +61,8 @@ class Alignment:
         spare = (0, n_anchors - self.offsets.shape[1])
         gates = np.pad(self.gates, (none, none, spare))
         local = np.pad(self.local, (none, spare, none))
-        return replace(
-            self, gates=gates, local=local, offsets=np.pad(self.offsets, (none, spare), constant_values=-1e30)
-        )
+        offsets = np.pad(self.offsets, (none, spare), constant_values=-1e30)
+        return replace(self, gates=gates, local=local, offsets=offsets)
 
     def with_(self, **parts: object) -> Alignment:
         """Replace parts of the map of one batch."""

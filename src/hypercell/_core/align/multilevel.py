@@ -1,7 +1,7 @@
 """The default alignment: each batch's least move under which it is a selection from the others' populations.
 
 This module charts the batches in one tangent space, places the levels of each column and then the batches themselves
-(see `placement` and `loss`), and folds the moves into one map for each batch.
+(see `placement`, `move` and `loss`), and folds the moves into one map for each batch.
 """
 
 from __future__ import annotations
@@ -14,15 +14,17 @@ from scipy.sparse.csgraph import connected_components
 
 from hypercell import geometry
 from hypercell._backend import run_all
-from hypercell._core.align.batch import CELLS, POPULATIONS, Batch, Cells
+from hypercell._core.align.batch import POPULATIONS, Batch, Cells
 from hypercell._core.align.field import Bending
 from hypercell._core.align.loss import ROOM
 from hypercell._core.align.model import Alignment
-from hypercell._core.align.placement import Move, place_all
+from hypercell._core.align.move import Move
+from hypercell._core.align.placement import place_all
 from hypercell._core.align.shift import Shift
-from hypercell._core.clusters import POPULATION_CELLS, Clusters, nearest_center
+from hypercell._core.clusters import Clusters, nearest_center
 from hypercell._core.rotation import find_rotation
 from hypercell._core.sampling import inliers
+from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ def _about_their_means(batches: Sequence[Batch], moves: list[Move], reference: i
     common = np.array([steps[linked == part].mean(0) for part in range(n_sets)])
     if reference is not None:
         common[linked[reference]] = 0
-    return [m._replace(shift=m.shift.then(Shift(1.0, -common[part]))) for m, part in zip(moves, linked, strict=True)]
+    backs = [Shift(1.0, -step) for step in common[linked]]
+    return [move._replace(shift=move.shift.then(back)) for move, back in zip(moves, backs, strict=True)]
 
 
 def _place_groups(
@@ -66,39 +69,45 @@ def _matched(clouds: Sequence[Cells], seed: int) -> np.ndarray:
     return np.minimum(own, ROOM * others).sum(1)
 
 
-def _charts(samples: Sequence[np.ndarray], unturned: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _charts(samples: Sequence[np.ndarray], unrotated: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Chart each batch at its own Fréchet mean, which undoes any isometry up to a rotation, and find that."""
     means = [geometry.frechet_mean(x) for x in samples]
     clouds = [geometry.to_tangent(mean, x) for mean, x in zip(means, samples, strict=True)]
-    goal = clouds[unturned]
-    n_dims = clouds[unturned].shape[1]
+    goal = clouds[unrotated]
+    n_dims = clouds[unrotated].shape[1]
 
-    def turn(v: np.ndarray) -> np.ndarray:
+    def rotation(v: np.ndarray) -> np.ndarray:
         if v is goal or min(len(v), len(goal)) <= n_dims + 1:
             return np.eye(n_dims)
         scale = np.sqrt(goal.var(0).sum() / (v.var(0).sum() + 1e-300))
         return scale * find_rotation(v, goal, np.random.default_rng(seed))
 
-    return list(zip(means, map(turn, clouds), strict=True))
+    return list(zip(means, map(rotation, clouds), strict=True))
 
 
 def _compose(
-    base: np.ndarray, target: np.ndarray, turn: np.ndarray, first: Shift, move: Move, unit: float
+    base: np.ndarray, target: np.ndarray, rotation: np.ndarray, first: Shift, move: Move, unit: float
 ) -> Alignment:
     """Fold a rotation, and a shift and a move that follow it in units of `unit`, into one map."""
-    one = np.eye(len(turn))
-    turn, offset = turn * first.scale, np.zeros(len(turn)) + first.offset * unit
-    linear = move.shift.scale * one
-    constant = move.shift.offset
+    identity = np.eye(len(rotation))
+    first_linear = rotation * first.scale
+    first_offset = np.zeros(len(rotation)) + first.offset * unit
+    second_linear = move.shift.scale * identity
+    second_offset = move.shift.offset
     bending = {}
     if (field := move.field) is not None:
         local, slopes, intercept = np.split(field.coefficients, [len(field.offsets), -1])
-        linear = linear + slopes
-        constant = constant + intercept[0]
+        second_linear = second_linear + slopes
+        second_offset = second_offset + intercept[0]
         gates = field.gates / np.float64(unit)
-        bending = {"gates": turn @ gates, "offsets": offset @ gates + field.offsets, "local": unit * local}
-    linear, shift = turn @ linear, offset @ linear + unit * constant
-    moves = bool(bending) or shift.any() or not np.array_equal(linear, one) or not np.array_equal(base, target)
+        bending = {
+            "gates": first_linear @ gates,
+            "offsets": first_offset @ gates + field.offsets,
+            "local": unit * local,
+        }
+    linear = first_linear @ second_linear
+    shift = first_offset @ second_linear + unit * second_offset
+    moves = bool(bending) or shift.any() or not np.array_equal(linear, identity) or not np.array_equal(base, target)
     return Alignment.affine(base, target, linear, shift).with_(**bending, moves=moves, doubtful=move.doubtful)
 
 
@@ -112,36 +121,37 @@ def fit_multilevel(
     bending: Bending | None,
     seed: int,
 ) -> Fit:
-    """Fit on up to `CELLS` of each batch, with rows in random order. The order of the batches does not matter.
+    """Fit on up to `SUMMARY_CELLS` of each batch, with rows in random order. The order of the batches does not matter.
 
     `strata` codes each sampled cell's group, and `levels` has a row for each batch with its code in each column.
     Without `bending`, batches are only shifted and scaled.
     """
     order = sorted(range(len(samples)), key=lambda b: (len(samples[b]), *samples[b][0]))
-    kept = {b: np.flatnonzero(inliers(samples[b][:, 1:]))[:CELLS] for b in order}
+    kept = {b: np.flatnonzero(inliers(samples[b][:, 1:]))[:SUMMARY_CELLS] for b in order}
     samples, strata = ([part[b][kept[b]] for b in order] for part in (samples, strata))
     n = len(samples)
     fixed = None if reference is None else order.index(reference)
-    unturned = n - 1 if fixed is None else fixed  # the largest, whose frame the others take
-    center = geometry.frechet_mean(samples[unturned])
-    charts = _charts(samples, unturned, seed) if rotate else [(center, np.eye(len(center) - 1))] * n
-    tangents = [geometry.to_tangent(base, x) @ turn for (base, turn), x in zip(charts, samples, strict=True)]
-    unit = float(np.sqrt(np.average([v.var(0).sum() for v in tangents], weights=list(map(len, tangents))))) + 1e-12
+    unrotated = n - 1 if fixed is None else fixed  # the largest, whose frame the others take
+    center = geometry.frechet_mean(samples[unrotated])
+    charts = _charts(samples, unrotated, seed) if rotate else [(center, np.eye(len(center) - 1))] * n
+    tangents = [geometry.to_tangent(base, x) @ rotation for (base, rotation), x in zip(charts, samples, strict=True)]
+    variances = [v.var(0).sum() for v in tangents]
+    unit = float(np.sqrt(np.average(variances, weights=list(map(len, tangents))))) + 1e-12
     clouds = [Cells((v / unit).astype(np.float32), s, np.ones(len(v))) for v, s in zip(tangents, strata, strict=True)]
 
     shifts = [Shift()] * n
-    for level in sorted((level for level in levels[order].T if len(set(level)) < n), key=lambda level: len(set(level))):
-        moves = _place_groups(clouds, level, fixed, None, seed)
-        clouds = [cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)]
+    coarser = [column for column in levels[order].T if len(set(column)) < n]
+    for column in sorted(coarser, key=lambda column: len(set(column))):
+        moves = _place_groups(clouds, column, fixed, None, seed)
+        clouds = list(map(Move.of, moves, clouds))
         shifts = [shift.then(move.shift) for shift, move in zip(shifts, moves, strict=True)]
     moves = _place_groups(clouds, np.arange(n), fixed, bending and bending._replace(warped=rotate), seed)
 
-    matched = _matched([cells.at(move(cells.points)) for move, cells in zip(moves, clouds, strict=True)], seed)
-    maps = [
-        _compose(base, center, turn, shifts[b], moves[b], unit).with_(
-            rotated=rotate and b != unturned, matched=matched[b]
-        )
-        for b, (base, turn) in enumerate(charts)
-    ]
-    places = np.argsort(order)
-    return Fit(Alignment.join(maps)[places], np.array([move.losses for move in moves])[places])
+    matched = _matched(list(map(Move.of, moves, clouds)), seed)
+    maps = []
+    for b, (base, rotation) in enumerate(charts):
+        composed = _compose(base, center, rotation, shifts[b], moves[b], unit)
+        maps.append(composed.with_(rotated=rotate and b != unrotated, matched=matched[b]))
+    losses = np.array([move.losses for move in moves])
+    as_given = np.argsort(order)
+    return Fit(Alignment.join(maps)[as_given], losses[as_given])

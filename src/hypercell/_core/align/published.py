@@ -46,16 +46,18 @@ def fit_published(
     charted = [v @ linear @ chart for v, linear, chart in zip(tangents, linears, charts, strict=True)]
     axes = np.array([principal_axes(v) for v in charted])
     closeness = np.abs(np.einsum("aij,bij->abj", axes, axes)).sum((1, 2))  # the traces of the rotations
-    unturned = reference
-    if unturned is None:  # the least total rotation; two batches always tie, and then it is the larger
-        unturned = max(range(len(samples)), key=lambda b: (closeness[b].round(6), len(samples[b]), dispersions[b]))
+    unrotated = reference
+    if unrotated is None:  # the least total rotation; two batches always tie, and then it is the larger
+        unrotated = max(range(len(samples)), key=lambda b: (closeness[b].round(6), len(samples[b]), dispersions[b]))
 
     maps = []
     for b, (linear, chart) in enumerate(zip(linears, charts, strict=True)):
-        rotates = "rotate" in steps and b != unturned and len(samples[b]) > len(chart)
-        turn = axis_rotation(axes[b], axes[unturned]) if rotates else np.eye(len(chart))
+        rotates = "rotate" in steps and b != unrotated and len(samples[b]) > len(chart)
+        rotation = axis_rotation(axes[b], axes[unrotated]) if rotates else np.eye(len(chart))
         center = charted[b].mean(0)
         back = np.linalg.inv(chart)
-        fitted = Alignment.affine(means[b], targets[b], linear @ chart @ turn @ back, (center - center @ turn) @ back)
+        fitted = Alignment.affine(
+            means[b], targets[b], linear @ chart @ rotation @ back, (center - center @ rotation) @ back
+        )
         maps.append(fitted.with_(moves=b != reference, rotated=rotates))
     return Alignment.join(maps)

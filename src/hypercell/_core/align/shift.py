@@ -41,7 +41,7 @@ def starts(cells: Cells, others: Cells) -> list[Shift]:
     return found
 
 
-def settle(cells: Cells, target: Target, shift: Shift) -> tuple[Shift, Comparison]:
+def fit_shift(cells: Cells, target: Target, shift: Shift) -> tuple[Shift, Comparison]:
     """Lower the misfits by reweighted means of the gaps, and give the shift with what is left of them."""
     for _ in range(STEPS):
         found = target.compare(cells.at(shift(cells.points)))

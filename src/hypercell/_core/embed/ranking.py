@@ -16,11 +16,11 @@ from hypercell._backend import Array, at_least, like, map_blocks, namespace, pro
 from hypercell._core.adam import adam, warm_up
 from hypercell._core.cloud import Cloud
 from hypercell._core.clusters import squared_distances
-from hypercell._core.neighbors import NEIGHBORS, find_neighbors, search
+from hypercell._core.neighbors import find_neighbors, search
+from hypercell._core.sizes import NEIGHBORS, SUMMARY_CELLS
 from hypercell.geometry.lorentz import pairwise_cosh
 
 PARTNERS, NEGATIVES = 6, 14  # a list has this many of the neighbours, and of random cells
-SKETCH = 3000  # more cells are embedded in two levels: a sample of this many, then all
 STEPS, LATE_STEPS = 200, 30  # the second level starts from the first, so it has little left to do
 RATE = 0.07  # the first steps' length. The loss always gains from spreading, so this also sets the final radius
 
@@ -76,7 +76,11 @@ def embed_by_ranking(cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Ar
     """Embed two or more distinct cells, from a random start near the origin."""
     n = len(cloud)
     x = cloud.points
-    sketch = cloud[like(rng.permutation(n)[:SKETCH], x)] if n > SKETCH else cloud
+    sketch = cloud[like(rng.permutation(n)[:SUMMARY_CELLS], x)] if n > SUMMARY_CELLS else cloud
     start = like(geometry.from_space(rng.normal(size=(len(sketch), n_comps)) / 100), x)
     z = _descend(sketch, start, STEPS, RATE, rng)
-    return _descend(cloud, z[search(sketch, cloud, 1).indices[:, 0]], LATE_STEPS, RATE / 2, rng) if n > SKETCH else z
+    return (
+        _descend(cloud, z[search(sketch, cloud, 1).indices[:, 0]], LATE_STEPS, RATE / 2, rng)
+        if n > SUMMARY_CELLS
+        else z
+    )

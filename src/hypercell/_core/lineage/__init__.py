@@ -2,7 +2,6 @@
 
 from hypercell._core.lineage.fit import fit_lineage
 from hypercell._core.lineage.model import Course, Lineage
-from hypercell._core.lineage.paths import SAMPLE_SIZE
 from hypercell._core.lineage.tree import Tree
 
-__all__ = ["SAMPLE_SIZE", "Course", "Lineage", "Tree", "fit_lineage"]
+__all__ = ["Course", "Lineage", "Tree", "fit_lineage"]

@@ -19,14 +19,12 @@ from hypercell._backend import run_all
 from hypercell._core.cloud import Cloud
 from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances, whitening
 from hypercell._core.neighbors import Graph, search
+from hypercell._core.sizes import FEW_CLUSTERS, LINKS, SAMPLE_CELLS, SUMMARY_CELLS
 
-SAMPLE_SIZE = 10_000  # a fate of 0.3% of the cells then still fills a cluster
 RESAMPLES = 24, 120  # the fewest, and those of few cells, whose graphs vary most and cost least
 RESAMPLED = 0.7  # the share of the cells behind each graph
-CLUSTER_CELLS, LEAST_CLUSTERS = 30, 30  # fewer cells leave noise that lengthens paths, and more blur short branches
-NEIGHBORS = 10  # for denoising, and for telling which clusters touch; more reach across forks
-NOISE_CELLS = 3000  # from which the noise is learned
-LINKS = 3  # to the nearest clusters that it touches; more cut across forks
+CLUSTER_CELLS = 30  # fewer cells leave noise that lengthens paths, and more blur short branches
+DENOISING_NEIGHBORS = 10  # for denoising, and for telling which clusters touch; more reach across forks
 TOUCH = 1.75  # times the sum of their radii: the distance between two pieces of an even line
 GAP = 0.58  # a wider gap, over the extent of the cells on either side, is no unsampled stretch but another tissue
 ROOT_SHARE = 0.25  # a cluster is a start if it is this rich in root cells, relative to the richest
@@ -64,10 +62,10 @@ def denoise(x: np.ndarray, some: np.ndarray, rng: np.random.Generator) -> tuple[
 
     Noise is what varies within all coarse clusters, as the cell cycle does. A branch varies within only a few.
     """
-    matrix = whitening(Clusters.of(x[some[:NOISE_CELLS]], LEAST_CLUSTERS, CLUSTER_CELLS, rng).residuals)
+    matrix = whitening(Clusters.of(x[some[:SUMMARY_CELLS]], FEW_CLUSTERS, CLUSTER_CELLS, rng).residuals)
     matrix /= np.sqrt((x @ matrix).var(0).sum()) + 1e-30
     whitened = x @ matrix
-    k = min(int(np.clip(len(x) // 50, 6, NEIGHBORS)), len(some))
+    k = min(int(np.clip(len(x) // 50, 6, DENOISING_NEIGHBORS)), len(some))
     near = some[search(Cloud(whitened[some], hyperbolic=False), Cloud(whitened, hyperbolic=False), k).indices]
     return matrix, Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized().smoothed(whitened, 2), near
 
@@ -118,7 +116,7 @@ def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> t
     n = len(x)
     some = rng.permutation(n)[: int(RESAMPLED * n) + 1]
     matrix, cells, near = denoise(x, some, rng)
-    n_clusters = max(n // CLUSTER_CELLS, min(LEAST_CLUSTERS, n // 6), 2)
+    n_clusters = max(n // CLUSTER_CELLS, min(FEW_CLUSTERS, n // 6), 2)
     member = nearest_center(cells, Clusters.of(cells[some], n_clusters, 1, rng).centers)
     member = np.unique(member, return_inverse=True)[1]
     centers, sizes = group_centers(cells, member, k := member.max() + 1)
@@ -143,7 +141,7 @@ def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> t
 
 def find_paths(x: np.ndarray, root: np.ndarray, node: np.ndarray, rng: np.random.Generator) -> Paths:
     """Measure paths through resamples of the cells `x`, each of some `node`, from where the `root` cells gather."""
-    n_resamples = int(np.clip(RESAMPLES[0] * SAMPLE_SIZE / 1.5 / len(x), *RESAMPLES))
+    n_resamples = int(np.clip(RESAMPLES[0] * SAMPLE_CELLS / 1.5 / len(x), *RESAMPLES))
     found = run_all(lambda seed: _resample(x, root, node, seed), rng.integers(2**32, size=n_resamples).tolist(), x)
     times, lengths, valleys, voids, steps = map(np.array, zip(*found, strict=True))
     return Paths(times, lengths, valleys, voids, float(steps.mean()))

@@ -10,7 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from hypercell._core.clusters import principal_axes, squared_distances
 from hypercell._core.modalities.coupling import directions, guessed_cost, held_out, profiles, relative_cost, transport
-from hypercell._core.modalities.side import N_COMPS, Side
+from hypercell._core.modalities.side import Side
+from hypercell._core.sizes import N_COMPS
 
 LINKS_IN_PLAN = 0.85  # their share of the cost; with less, a plan drifts where compositions differ
 LINKS_IN_SPACE = 0.6  # and of the variance

@@ -8,9 +8,9 @@ import numpy as np
 
 from hypercell._backend import pooling
 from hypercell._core.clusters import Clusters
+from hypercell._core.sizes import N_COMPS, POPULATION_CELLS
 
-N_COMPS = 30
-MOST_PROTOTYPES, PROTOTYPE_CELLS = 300, 20  # a mean of 20 cells shows a gene that most of them miss
+MOST_PROTOTYPES = 300  # more couple no better
 FEW_PROTOTYPES = 15  # small data get this many prototypes, though of fewer cells
 
 
@@ -36,7 +36,7 @@ class Side:
         comps = (x - x.mean(0)) @ axes
         links = links + (summed == 0).mean(0) * (axes @ np.linalg.lstsq(comps, summed, rcond=1e-6)[0] - links)
         links = links / np.where(np.ptp(summed := x @ links, axis=0) > 0, summed.std(0), np.inf)
-        size = min(len(x) // FEW_PROTOTYPES, PROTOTYPE_CELLS)
+        size = min(len(x) // FEW_PROTOTYPES, POPULATION_CELLS)
         member = Clusters.of(comps, MOST_PROTOTYPES, size, rng).member
         return cls(axes, links, x @ axes, member, x @ links)
 

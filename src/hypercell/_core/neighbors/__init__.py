@@ -3,12 +3,11 @@
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors.graph import Graph
 from hypercell._core.neighbors.lists import Neighbors
-from hypercell._core.neighbors.search import MAX_NEIGHBORS, NEIGHBORS, Index, find_neighbors, ordered_neighbors, search
+from hypercell._core.neighbors.search import MAX_NEIGHBORS, Index, find_neighbors, ordered_neighbors, search
 from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, perplexity, vote
 
 __all__ = [
     "MAX_NEIGHBORS",
-    "NEIGHBORS",
     "Cloud",
     "Graph",
     "Index",

@@ -13,7 +13,6 @@ from hypercell._core.clusters import lloyd, nearest_center
 from hypercell._core.neighbors.lists import Lists, Neighbors
 from hypercell._core.sampling import content_key
 
-NEIGHBORS = 15  # the custom in scanpy, wherever nothing speaks for another number
 MAX_NEIGHBORS = 500  # they are kept sorted by insertion, which is slow past this
 EXACT_CELLS = 10_000  # up to this many, comparing with all is as quick as an index
 LIST_SIZE = 400  # cells a list: large enough for fast products, small enough to skip most cells

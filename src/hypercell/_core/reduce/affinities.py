@@ -10,8 +10,7 @@ from scipy import sparse
 
 from hypercell._backend import Array, at_least, like, namespace, require_memory, segment_sum, to_host
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, perplexity
-
-RANK = 30  # of the spectral affinities: as many as a usual PCA has components
+from hypercell._core.sizes import N_COMPS
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def _centered_factor(cloud: Cloud, kernel: Callable[[np.ndarray], np.ndarray]) -
     matrix -= matrix.mean(1, keepdims=True)
     shift = np.abs(matrix).max() or 1.0  # ARPACK's tolerance is relative, so it cannot settle eigenvalues at 0
     np.fill_diagonal(matrix, matrix.diagonal() + shift)
-    values, vectors = _leading(matrix, RANK)
+    values, vectors = _leading(matrix, N_COMPS)
     return vectors * np.sqrt(np.maximum(values - shift, 0))
 
 
@@ -118,7 +117,7 @@ def _walk(near: Neighbors) -> tuple[np.ndarray, np.ndarray]:
     """Return the random walk's leading eigenvalues and right eigenvectors, less the constant one."""
     graph = entropic_graph(near).to_scipy().astype(float)
     root = np.sqrt(graph.sum(1))
-    values, vectors = _leading(sparse.csr_array(graph / root / root[:, None]), RANK + 1)
+    values, vectors = _leading(sparse.csr_array(graph / root / root[:, None]), N_COMPS + 1)
     vectors -= np.outer(root, root @ vectors) / (root @ root)  # by projection, as a disconnected graph has several
     return values, vectors / root[:, None]
 
@@ -138,7 +137,7 @@ def _lle(cloud: Cloud, near: Neighbors) -> np.ndarray:
 
     require_memory(3 * 8 * len(cloud) ** 2, f"LLE on {len(cloud)} cells", "Use affinity='laplacian'.")
     x = to_host(cloud.flat()).astype(float)
-    rank = min(RANK, x.shape[1], len(x) - 2)
+    rank = min(N_COMPS, x.shape[1], len(x) - 2)
     vectors = locally_linear_embedding(x, n_neighbors=near.indices.shape[1], n_components=rank, eigen_solver="dense")[0]
     return vectors / np.sqrt(np.arange(1, rank + 1))  # keeps the vectors' order, which is all that LLE defines
 

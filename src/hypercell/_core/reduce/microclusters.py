@@ -13,8 +13,8 @@ import numpy as np
 from hypercell._backend import Array, blocks, like, namespace, run_all, segment_argmin, take, to_host
 from hypercell._core.clusters import group_centers, whitening
 from hypercell._core.neighbors import Cloud, Index, search
+from hypercell._core.reduce.bounds import Bounds
 from hypercell._core.reduce.partition import settle
-from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.sampling import members
 
 MICROCLUSTERS, LEAST_MICROCLUSTERS = (
@@ -66,7 +66,7 @@ class Microclusters:
 
     @classmethod
     def of(cls, x: Array, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> Microclusters:
-        """Pool the rows of `x`, within each group g into about `wanted[g]` microclusters. `x` is whitened in place."""
+        """Pool each group g into about `wanted[g]` microclusters. `x` is whitened in place."""
         xp = namespace(x)
         rows = members(group, len(wanted), x)
         counts = list[int]()

@@ -15,12 +15,12 @@ from hypercell._backend import (
 )
 from hypercell._core.clusters import group_centers, nearest_center, whitening
 from hypercell._core.neighbors import Graph
-from hypercell._core.reduce.sizes import Bounds, admit, repair
+from hypercell._core.reduce.bounds import Bounds, admit, repair
 from hypercell._core.reduce.ward import agglomerate
+from hypercell._core.sizes import LINKS
 
 SMOOTHING_STEPS = 3  # fewer leave prototypes less pure, and more draw rare types into their neighbours
 SMALLEST = 32  # prototypes that any cell may join, since a rare cell's neighbours are often of a common type
-LINKS = 3  # nearest neighbours along which cells merge and move; more lead across types
 
 
 def settle(

@@ -19,9 +19,9 @@ from hypercell._backend import (
 )
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.affinities import LowRank, Sparse
+from hypercell._core.reduce.bounds import Bounds, admit
 from hypercell._core.reduce.model import Model
 from hypercell._core.reduce.objective import Evaluation, Objective
-from hypercell._core.reduce.sizes import Bounds, admit
 
 HALVINGS = 8  # of a step, before the plan counts as settled
 LEAST_SHARE = 0.25  # of a cell's affinity, which a prototype has to hold to be among its local options

@@ -17,14 +17,15 @@ from hypercell._backend import (
     segment_argmin,
     to_host,
 )
-from hypercell._core.neighbors import NEIGHBORS, Cloud, find_neighbors
+from hypercell._core.neighbors import Cloud, find_neighbors
 from hypercell._core.reduce.affinities import SPECTRAL, LowRank, Sparse, make_affinity
+from hypercell._core.reduce.bounds import Bounds
 from hypercell._core.reduce.microclusters import Microclusters, count_microclusters
 from hypercell._core.reduce.model import Model, plane_width
 from hypercell._core.reduce.objective import PARTNERS
 from hypercell._core.reduce.plans import HardPlan, Problem, SoftPlan
-from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.reduce.start import assign_cells, assign_microclusters, start_on_support, start_positions
+from hypercell._core.sizes import NEIGHBORS
 from hypercell.geometry.lorentz import normalize
 
 TOLERANCE = 0.01  # the descent stops when a round lowers the objective by less than this share of it

@@ -12,14 +12,15 @@ from hypercell import geometry
 from hypercell._backend import Array, like, to_host
 from hypercell._core.clusters import nearest_center
 from hypercell._core.layout import N_NEIGHBORS, draw_map
-from hypercell._core.neighbors import NEIGHBORS, Cloud, Graph, Neighbors, entropic_graph, find_neighbors
+from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, find_neighbors
 from hypercell._core.reduce.affinities import Sparse
+from hypercell._core.reduce.bounds import Bounds
 from hypercell._core.reduce.microclusters import Microclusters
-from hypercell._core.reduce.partition import LINKS, partition_cells
+from hypercell._core.reduce.partition import partition_cells
 from hypercell._core.reduce.plans import HardPlan
-from hypercell._core.reduce.sizes import Bounds
 from hypercell._core.reduce.ward import agglomerate
 from hypercell._core.sampling import members
+from hypercell._core.sizes import LINKS, NEIGHBORS
 
 
 def _strongest(graph: sparse.csr_array) -> np.ndarray:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import rel_entr
 
-from hypercell._core.clusters import POPULATION_CELLS, Clusters, squared_distances
+from hypercell._core.clusters import Clusters, squared_distances
+from hypercell._core.sizes import POPULATION_CELLS
 
 # Prices, in units of the variance within a landmark. In an unknown frame proportions are much of the evidence, but
 # stiffer ones than these match populations by size alone.
