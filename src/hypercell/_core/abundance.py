@@ -15,7 +15,7 @@ from scipy import stats
 from scipy.linalg import null_space
 from scipy.special import digamma, polygamma
 
-from hypercell._core.hierarchy import Dendrogram
+from hypercell._core.dendrogram import Dendrogram
 
 ROTATIONS = 2000  # an adjusted p-value of 0.05 is then known to 0.005
 LEAST_CELLS, MAX_NODES = 3, 300  # a tested node has so many cells in the mean sample, and is among the largest

@@ -9,6 +9,7 @@ import numpy as np
 from hypercell import geometry
 from hypercell._backend import Array, like, map_blocks, namespace, to_host
 from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances
+from hypercell._core.sizes import POPULATION_CELLS
 from hypercell.geometry.lorentz import normalize
 
 HUB_POWER = 0.6  # labels transfer best from 0.5 to 0.75; at 1, noisy cells become the hubs
@@ -39,13 +40,16 @@ class Cloud:
     def without_hubs(self) -> Cloud:
         """Handicap rows by how quiet they are. In many dimensions, those with least noise are near to everything."""
         flat = to_host(self.flat())
-        centers = Clusters.of(flat[:: len(flat) // 4000 + 1], 128, 20, np.random.default_rng(0)).centers
+        sample = flat[:: len(flat) // 4000 + 1]
+        centers = Clusters.of(sample, 128, POPULATION_CELLS, np.random.default_rng(0)).centers
         member = nearest_center(flat, centers)
         noise = map_blocks(lambda v, of: ((v - centers[of]) ** 2).sum(1), flat, member, width=flat.shape[1])
         usual = np.median(noise) + 1e-30
         sizes = np.bincount(member)[member]
-        noise = np.where(sizes > 1, noise / usual * (sizes / np.maximum(sizes - 1, 1)) ** 2, 1)  # as if left out
-        return replace(self, handicaps=like(np.clip(noise + 0.1, 0, 10).astype(float) ** -HUB_POWER, self.points))
+        left_out = (sizes / np.maximum(sizes - 1, 1)) ** 2  # a row draws its own centre near
+        noise = np.where(sizes > 1, noise / usual * left_out, 1)
+        handicaps = np.clip(noise + 0.1, 0, 10).astype(float) ** -HUB_POWER
+        return replace(self, handicaps=like(handicaps, self.points))
 
     def flat(self) -> Array:
         """Return centred float32 coordinates, in the tangent space at the centroid if hyperbolic."""

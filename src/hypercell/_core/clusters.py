@@ -28,6 +28,11 @@ def nearest_center(x: Array, centers: Array) -> Array:
     return map_blocks(lambda rows: xp.argmax(rows @ centers.T - half_norms, axis=1), x, width=centers.shape[0])
 
 
+def count_nearest(x: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """Count the rows that are nearest to each centre."""
+    return np.bincount(nearest_center(x, centers), minlength=len(centers))
+
+
 def group_centers(x: Array, group: Array, n_groups: int) -> tuple[Array, Array]:
     """Return each group's mean and size."""
     sizes = segment_sum(namespace(x).ones_like(x[:, 0]), group, n_groups)
@@ -49,12 +54,13 @@ def spread_out(x: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray
     picked = [0]
     gap = np.full(len(x), np.inf)
     negligible = 1e-9 * norms.sum()
-    for chance in rng.random(size - 1):
-        gap = np.minimum(gap, np.maximum(norms + norms[picked[-1]] - 2 * (x @ x[picked[-1]]), 0))
+    for draw in rng.random(size - 1):
+        to_last = norms + norms[picked[-1]] - 2 * (x @ x[picked[-1]])
+        gap = np.minimum(gap, np.maximum(to_last, 0))
         running = np.cumsum(gap)
         if running[-1] <= negligible:
             break
-        picked.append(int(np.searchsorted(running, chance * running[-1])))
+        picked.append(int(np.searchsorted(running, draw * running[-1])))
     return np.array(picked)
 
 
@@ -82,7 +88,8 @@ class Clusters:
     @classmethod
     def of(cls, x: np.ndarray, most: int, least_size: int, rng: np.random.Generator) -> Clusters:
         """Make up to `most` pieces, of at least `least_size` rows on average."""
-        centers, member = lloyd(x, x[spread_out(x, int(np.clip(len(x) // least_size, 1, most)), rng)])
+        n_clusters = int(np.clip(len(x) // least_size, 1, most))
+        centers, member = lloyd(x, x[spread_out(x, n_clusters, rng)])
         used, member = np.unique(member, return_inverse=True)
         return cls(centers[used], member, x - centers[used][member])
 

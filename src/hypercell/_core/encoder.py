@@ -1,4 +1,4 @@
-"""The way from a cell's variables to a reference's embedding, learned from the reference's own cells.
+"""Encoding a cell's variables as a place in a reference's embedding, learned from the reference's own cells.
 
 Expression enters as each detected gene's rank within its cell, which is the same for counts and for any total and
 logarithm. Ranks f are modelled as W·u plus independent noise of variance D, where u is the whitened embedding. A cell
@@ -14,9 +14,7 @@ import numpy as np
 from scipy import sparse
 
 TIE = 1e-4  # values this close, relatively, are one: undoing a scaling leaves rounding
-DETECTED = 1.2  # the score of being detected at all; with it, scores are spaced much as logged counts are
-LEAST_LENGTH = 3.0  # of a row of scores, so that two or three detected genes are not blown up
-LEAST_SPREAD, NOISE = 0.6, 0.3  # added to a gene's deviation and its unexplained share, or rare genes would rule
+NOISE = 0.3  # of a gene's variance plus the mean one, added to what is unexplained, or rare genes would rule
 
 
 def rank_scores(x: Any) -> sparse.csr_array:
@@ -29,14 +27,15 @@ def rank_scores(x: Any) -> sparse.csr_array:
     row = np.repeat(np.arange(len(counts)), counts)
     order = np.argsort(row << 32 | x.data.view(np.int32))  # the bits of positive floats sort as they do
     values = x.data[order]
-    firsts = np.flatnonzero((np.diff(row, prepend=-1) > 0) | (np.diff(values, prepend=0) > TIE * values))
+    is_new_row = np.diff(row, prepend=-1) > 0
+    is_new_value = np.diff(values, prepend=0) > TIE * values
+    firsts = np.flatnonzero(is_new_row | is_new_value)
     tied = np.diff(firsts, append=len(values))
     ranks = np.repeat(firsts + (tied + 1) / 2, tied) - x.indptr[row]
-    x.data[order] = DETECTED - np.log1p(-ranks / (counts[row] + 1))
-    lengths = np.sqrt(np.bincount(row, x.data**2, len(counts)) + LEAST_LENGTH**2)
-    x.data *= (np.sqrt(x.shape[1]) / lengths).astype(np.float32)[
-        row
-    ]  # so that a shallow cell lies where a deep one does
+    x.data[order] = 1 - np.log1p(-ranks / (counts[row] + 1))  # spaced much as logged counts are
+    lengths = np.sqrt(np.bincount(row, x.data**2, len(counts)) + 1)
+    factors = np.sqrt(x.shape[1]) / lengths  # so that a shallow cell lies where a deep one does
+    x.data *= factors.astype(np.float32)[row]
     return x
 
 
@@ -67,7 +66,7 @@ class Encoder:
         variances = np.maximum((features * features).mean(0) - means**2, 0)
         noise = np.maximum(variances - np.vecdot(loadings, loadings), 0)
         if ranked:
-            weights = loadings / (noise + NOISE * (variances**0.5 + LEAST_SPREAD) ** 2)[:, None]
+            weights = loadings / (noise + NOISE * (variances + 1))[:, None]
         else:
             weights = np.eye(len(means)) if y is x else np.linalg.lstsq(x - means, y - center, rcond=1e-6)[0]
         return cls(ranked, center, means, weights, loadings, noise, unwhitening, (features > 0).mean(0))

@@ -10,7 +10,7 @@ from hypercell import geometry
 from hypercell._adata.columns import read_hierarchy
 from hypercell._adata.options import as_list, whole
 from hypercell._adata.records import POPULATIONS
-from hypercell._core.hierarchy import Dendrogram
+from hypercell._core.dendrogram import Dendrogram
 from hypercell.pl._disk import draw_disk, draw_geodesics
 from hypercell.pl._scatter import Drawn, finish, read_colors, scatter, summarised
 from hypercell.pl._spread import spread_labels

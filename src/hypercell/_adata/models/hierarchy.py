@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hypercell._adata.models.base import Extension, Model, Newcomers
-from hypercell._core.hierarchy import Dendrogram
+from hypercell._core.dendrogram import Dendrogram
 
 LEAVES = "_prototype"  # the suffix of the column that has each cell's leaf
 

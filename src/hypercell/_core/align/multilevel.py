@@ -21,7 +21,7 @@ from hypercell._core.align.model import Alignment
 from hypercell._core.align.move import Move
 from hypercell._core.align.placement import place_all
 from hypercell._core.align.shift import Shift
-from hypercell._core.clusters import Clusters, nearest_center
+from hypercell._core.clusters import Clusters, count_nearest
 from hypercell._core.rotation import find_rotation
 from hypercell._core.sampling import inliers
 from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
@@ -64,7 +64,7 @@ def _matched(clouds: Sequence[Cells], seed: int) -> np.ndarray:
     """Measure each batch's share of cells that lie in clusters with their like from other batches."""
     pool = Cells.pooled(clouds).points
     centers = Clusters.of(pool, POPULATIONS, POPULATION_CELLS, np.random.default_rng(seed)).centers
-    counts = np.array([np.bincount(nearest_center(cells.points, centers), minlength=len(centers)) for cells in clouds])
+    counts = np.array([count_nearest(cells.points, centers) for cells in clouds])
     own, others = (part / part.sum(1, keepdims=True) for part in (counts, counts.sum(0) - counts))
     return np.minimum(own, ROOM * others).sum(1)
 

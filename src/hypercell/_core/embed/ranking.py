@@ -1,7 +1,7 @@
 """The ranking loss of Nickel and Kiela (2018), which the HPA paper embeds with.
 
 For a cell i and a partner j, the loss is −log(exp(−dᵢⱼ) / Σₖ exp(−dᵢₖ)), where k runs over j and a sample of cells that
-are less similar to i than j is. Each step lists a few of i's neighbours and a random crowd, by similarity, and takes
+are less similar to i than j is. Each step lists a few of i's neighbours and random cells, by similarity, and takes
 every one of them as j in turn. So near and far cells are both kept in order, in time linear in the cells.
 """
 
@@ -33,22 +33,21 @@ def ranking_slopes(distances: Array) -> Array:
     return 1 - weights * xp.cumulative_sum(1 / later, axis=1)
 
 
-def _gradient(x: Array, z: Array, crowd: Array, rows: Array, partners: Array) -> Array:
+def _gradient(x: Array, z: Array, negatives: Array, rows: Array, partners: Array) -> Array:
     """Give the rows' gradients, in orthonormal frames."""
     xp = namespace(x)
     here = take(z, rows)
     theirs = take(z, partners)
     gaps = take(x, partners) - take(x, rows)[:, None]
-    order = xp.argsort(
-        xp.concat([xp.vecdot(gaps, gaps), squared_distances(take(x, rows), x[crowd])], axis=1), axis=1, stable=False
-    )
-    cosh = xp.concat([at_least(-geometry.inner(here[:, None], theirs), 1.0), pairwise_cosh(here, z[crowd])], axis=1)
+    squares = xp.concat([xp.vecdot(gaps, gaps), squared_distances(take(x, rows), x[negatives])], axis=1)
+    order = xp.argsort(squares, axis=1, stable=False)
+    cosh = xp.concat([at_least(-geometry.inner(here[:, None], theirs), 1.0), pairwise_cosh(here, z[negatives])], axis=1)
     sinh = xp.sqrt(cosh * cosh - (1 - 1e-10))
     slopes = xp.empty_like(cosh)
     places = xp.arange(len(order), device=x.device)[:, None], order
     slopes[places] = ranking_slopes(xp.log(cosh + sinh)[places])
     slopes /= sinh
-    pull = (slopes[:, None, : partners.shape[1]] @ theirs)[:, 0] + slopes[:, partners.shape[1] :] @ z[crowd]
+    pull = (slopes[:, None, : partners.shape[1]] @ theirs)[:, 0] + slopes[:, partners.shape[1] :] @ z[negatives]
     ambient = xp.vecdot(slopes, cosh)[:, None] * here - pull
     return ambient[:, 1:] - ambient[:, :1] * here[:, 1:] / (1 + here[:, :1])
 
@@ -63,10 +62,9 @@ def _descend(cloud: Cloud, z: Array, n_steps: int, rate: float, rng: np.random.G
     velocity = xp.zeros_like(z[:, 1:])
     mean_square = xp.zeros_like(z[:, :1])
     for step in progress(range(n_steps), "embedding"):
-        crowd, ranks = (
-            like(rng.choice(a, min(a, b), replace=False), z) for a, b in ((n, NEGATIVES), (near.shape[1], PARTNERS))
-        )
-        gradient = map_blocks(partial(_gradient, x, z, crowd), cells, near[:, ranks], width=4 * NEGATIVES)
+        negatives = like(rng.choice(n, min(n, NEGATIVES), replace=False), z)
+        ranks = like(rng.choice(near.shape[1], min(near.shape[1], PARTNERS), replace=False), z)
+        gradient = map_blocks(partial(_gradient, x, z, negatives), cells, near[:, ranks], width=4 * NEGATIVES)
         velocity, mean_square, direction = adam(velocity, mean_square, gradient, xp.vecdot(gradient, gradient)[:, None])
         z = geometry.from_tangent(z, direction * (-rate * warm_up(step) * (1 - step / n_steps)))
     return z

@@ -86,8 +86,10 @@ def _fit_full(x: np.ndarray, center: np.ndarray, scale: float, radius: float) ->
     landmarks = _compress(np.vstack([axes, -axes]) * scale)
     distances, projection = _strain_solution(landmarks, x.shape[1])
     space = np.cosh(distances) @ projection
-    turn = orthogonal_procrustes(space, landmarks)[0]  # so that each coordinate follows one input column
-    return SpectralEmbedding(center, scale, landmarks, projection @ turn, geometry.from_space(space @ turn), Descent(0))
+    rotation = orthogonal_procrustes(space, landmarks)[0]  # so that each coordinate follows one input column
+    return SpectralEmbedding(
+        center, scale, landmarks, projection @ rotation, geometry.from_space(space @ rotation), Descent(0)
+    )
 
 
 def _fit_few(x: np.ndarray, center: np.ndarray, scale: float, n_comps: int) -> SpectralEmbedding:

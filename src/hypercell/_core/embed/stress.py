@@ -24,9 +24,9 @@ class Descent:
         weights = 1 / (targets + 0.2 * xp.mean(targets, axis=1, keepdims=True))  # as Sammon's, to favour near anchors
         weights = weights / xp.sum(weights, axis=1, keepdims=True)
         velocity = xp.zeros_like(z[:, 1:])
-        for turn in range(self.n_steps):
-            stride = 4 if turn < self.rough_steps else 1
-            some = slice(turn % stride, None, stride)
+        for number in range(self.n_steps):
+            stride = 4 if number < self.rough_steps else 1
+            some = slice(number % stride, None, stride)
             others = (z if anchors is None else anchors)[some]
             cosh = z @ xp.concat([others[:, :1], -others[:, 1:]], axis=1).T
             cosh -= 1

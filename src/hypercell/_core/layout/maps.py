@@ -17,7 +17,15 @@ from hypercell._core.layout.optimizer import Schedule, Tethers, optimize
 from hypercell._core.layout.seams import close_seams
 from hypercell._core.layout.starts import free_start, rooted_start
 from hypercell._core.lineage import Course, Tree
-from hypercell._core.neighbors import Cloud, Graph, Index, Neighbors, entropic_graph, find_neighbors, ordered_neighbors
+from hypercell._core.neighbors import (
+    Cloud,
+    Graph,
+    Neighbors,
+    entropic_graph,
+    find_neighbors,
+    nearest_row,
+    ordered_neighbors,
+)
 
 N_NEIGHBORS = 30  # with half as many, paths take detours and the global order suffers
 SKETCH = 6000  # cells; half as many lose some of the global order
@@ -116,7 +124,7 @@ def draw_map(
 
     def search_all() -> tuple[Array, Neighbors, Array]:
         order, near = ordered_neighbors(cloud, n_neighbors)
-        return order, near, Index.rough(sketch).nearest(cloud, 1).indices[order, 0]
+        return order, near, nearest_row(sketch, cloud)[order]
 
     (start, tethers), (order, near, nearest) = together(rows, start_sketch, search_all)
     coarse, graph = together(

@@ -19,7 +19,7 @@ NEGATIVES = 384  # random cells, drawn anew at each step
 
 
 class Pushes(NamedTuple):
-    """A factor, and either a grid of Σq with its squares to a unit of length, or negative samples with a cell to a column."""
+    """A factor, and either a grid of Σq with its squares to a unit of length, or negative samples as columns."""
 
     strength: Array
     sharpness: np.float32

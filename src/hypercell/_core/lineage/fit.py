@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import Clusters, nearest_center
+from hypercell._core.clusters import Clusters, count_nearest
 from hypercell._core.lineage.model import Lineage, flatten
 from hypercell._core.lineage.paths import Paths, concentrated, denoise, find_paths
 from hypercell._core.lineage.tree import Tree, grow, lasting_maxima
@@ -68,11 +68,9 @@ def fit_lineage(
         named = {name: flatten(tip, center, n_dims) @ matrix for name, tip in tips.items()}
         ends = _named_ends(paths, named, nodes)
         # Cells that were named as a tip have that fate, so it holds in a node as far as they fill it.
-        counts = np.stack(
-            [np.bincount(nearest_center(v, nodes.centers), minlength=len(nodes.centers)) for v in named.values()], 1
-        )
-        sizes = np.bincount(nearest_center(x @ matrix, nodes.centers), minlength=len(nodes.centers))
-        shares = counts / np.maximum(np.maximum(sizes, counts.sum(1)), 1)[:, None]
+        counts = np.stack([count_nearest(tip, nodes.centers) for tip in named.values()], axis=1)
+        sizes = np.maximum(count_nearest(x @ matrix, nodes.centers), counts.sum(1))
+        shares = counts / np.maximum(sizes, 1)[:, None]
         fates = shares + (1 - shares.sum(1, keepdims=True)) * _fates(paths, ends)
 
     tree = grow(paths, np.array([places[0] for places in ends]))
@@ -80,6 +78,5 @@ def fit_lineage(
     tree = replace(tree, starts=tree.starts / last)
     times = (paths.mean_times / last).astype(np.float32)
     committed = (1 + 1 / len(ends)) / 2  # halfway from even odds to certainty
-    return Lineage(
-        center, matrix, nodes.centers, nodes.variance, times, fates.astype(np.float32), *tree.routes(), committed
-    ), tree
+    fates = fates.astype(np.float32)
+    return Lineage(center, matrix, nodes.centers, nodes.variance, times, fates, *tree.routes(), committed), tree

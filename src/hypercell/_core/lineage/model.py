@@ -50,9 +50,11 @@ class Lineage:
         weights = softmax(xp.where(connected, closeness, -xp.inf))
         time = weights @ xp.where(connected, self.times, 0)
         fates = xp.astype(weights @ self.fates, xp.float64)
-        fates, likeliest = fates / xp.sum(fates, axis=1, keepdims=True), xp.argmax(fates, axis=1)
+        fates /= xp.sum(fates, axis=1, keepdims=True)
+        likeliest = xp.argmax(fates, axis=1)
         reached = xp.where(xp.max(fates, axis=1) > self.committed, 2, time)  # all forks lie before time 1
-        branch = self.routes[likeliest, xp.sum(self.forks[likeliest] <= reached[:, None], axis=1) - 1]
+        n_begun = xp.sum(self.forks[likeliest] <= reached[:, None], axis=1)
+        branch = self.routes[likeliest, n_begun - 1]
         columns = xp.concat([xp.astype(part, xp.float64)[:, None] for part in (time, branch)] + [fates], axis=1)
         return xp.where(connected[xp.argmax(closeness, axis=1), None], columns, xp.nan)
 

@@ -6,8 +6,8 @@ linked on its own. The graphs are only read at one set of nodes, where they can 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,14 @@ from scipy.spatial.distance import squareform
 
 from hypercell._backend import run_all
 from hypercell._core.cloud import Cloud
-from hypercell._core.clusters import Clusters, group_centers, nearest_center, squared_distances, whitening
+from hypercell._core.clusters import (
+    Clusters,
+    count_nearest,
+    group_centers,
+    nearest_center,
+    squared_distances,
+    whitening,
+)
 from hypercell._core.neighbors import Graph, search
 from hypercell._core.sizes import FEW_CLUSTERS, LINKS, SAMPLE_CELLS, SUMMARY_CELLS
 
@@ -48,13 +55,15 @@ class Paths:
     @cached_property
     def mean_times(self) -> np.ndarray:
         """The times likewise, and NaN for a node that most resamples do not reach."""
-        reached = (self.times >= 0).mean(0)
-        return np.where(reached >= min(0.5, reached.max()), _mean(np.where(self.times < 0, np.nan, self.times)), np.nan)
+        is_reached = self.times >= 0
+        shares = is_reached.mean(0)
+        means = _mean(np.where(is_reached, self.times, np.nan))
+        return np.where(shares >= min(0.5, shares.max()), means, np.nan)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:
-    known = np.isfinite(values)
-    return np.where(known.any(0), np.where(known, values, 0).sum(0) / np.maximum(known.sum(0), 1), np.nan)
+    counts = np.isfinite(values).sum(0)
+    return np.where(counts, np.nansum(values, 0) / np.maximum(counts, 1), np.nan)
 
 
 def denoise(x: np.ndarray, some: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -62,33 +71,37 @@ def denoise(x: np.ndarray, some: np.ndarray, rng: np.random.Generator) -> tuple[
 
     Noise is what varies within all coarse clusters, as the cell cycle does. A branch varies within only a few.
     """
-    matrix = whitening(Clusters.of(x[some[:SUMMARY_CELLS]], FEW_CLUSTERS, CLUSTER_CELLS, rng).residuals)
+    coarse = Clusters.of(x[some[:SUMMARY_CELLS]], FEW_CLUSTERS, CLUSTER_CELLS, rng)
+    matrix = whitening(coarse.residuals)
     matrix /= np.sqrt((x @ matrix).var(0).sum()) + 1e-30
-    whitened = x @ matrix
-    k = min(int(np.clip(len(x) // 50, 6, DENOISING_NEIGHBORS)), len(some))
-    near = some[search(Cloud(whitened[some], hyperbolic=False), Cloud(whitened, hyperbolic=False), k).indices]
-    return matrix, Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized().smoothed(whitened, 2), near
+    whitened = Cloud(x @ matrix, hyperbolic=False)
+    k = int(np.clip(len(x) // 50, 6, DENOISING_NEIGHBORS))
+    near = some[search(whitened[some], whitened, min(k, len(some))).indices]
+    graph = Graph.from_rows(near, np.ones(near.shape, np.float32)).symmetrized()
+    return matrix, graph.smoothed(whitened.points, 2), near
 
 
 def concentrated(cells: np.ndarray, centers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """List the clusters in which some chosen cells gather, leaving out those that a few strays fall in."""
-    shares = np.bincount(nearest_center(cells, centers), minlength=len(centers)) / np.maximum(sizes, np.median(sizes))
+    shares = count_nearest(cells, centers) / np.maximum(sizes, np.median(sizes))
     return np.flatnonzero(shares >= ROOT_SHARE * shares.max())
 
 
-def _links(gaps: np.ndarray, contacts: np.ndarray) -> np.ndarray:
+def _links(gaps: np.ndarray, touching: np.ndarray) -> np.ndarray:
     """Link clusters to the nearest that they touch, and bridge what is then apart along a spanning tree."""
-    reach = np.where((contacts > 0) & ~np.eye(len(gaps), dtype=bool), gaps, np.inf)
-    linked = np.isfinite(reach) & (reach <= np.sort(reach, axis=1)[:, [min(LINKS, len(gaps)) - 1]])
+    reach = np.where(touching, gaps, np.inf)
+    np.fill_diagonal(reach, np.inf)
+    longest = np.sort(reach, axis=1)[:, [min(LINKS, len(gaps)) - 1]]
+    linked = np.isfinite(reach) & (reach <= longest)
     linked |= linked.T
     tree = minimum_spanning_tree(sparse.csr_array(np.where(linked, 1e-12, gaps))).tocoo()
     for edge in np.flatnonzero(~linked[tree.row, tree.col]):
         rest = np.arange(tree.nnz) != edge
-        side = connected_components(sparse.coo_array((tree.data[rest], (tree.row[rest], tree.col[rest])), tree.shape))[
-            1
-        ]
+        cut = sparse.coo_array((tree.data[rest], (tree.row[rest], tree.col[rest])), tree.shape)
+        _, side = connected_components(cut)
+        extent = gaps[side[:, None] == side].max()
         a, b = tree.row[edge], tree.col[edge]
-        linked[a, b] = linked[b, a] = gaps[a, b] < GAP * gaps[side[:, None] == side].max()
+        linked[a, b] = linked[b, a] = gaps[a, b] < GAP * extent
     return linked
 
 
@@ -111,37 +124,43 @@ def _voids(links: np.ndarray, empty: np.ndarray, starts: np.ndarray) -> np.ndarr
     return lengths / np.maximum(times, 1e-30)
 
 
-def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> tuple:
-    rng = np.random.default_rng(seed)
-    n = len(x)
+def _resample(x: np.ndarray, root: np.ndarray, node: np.ndarray, seed: int) -> Paths:
+    """Measure paths through one resample. The result has no axis for resamples."""
+    rng, n = np.random.default_rng(seed), len(x)
     some = rng.permutation(n)[: int(RESAMPLED * n) + 1]
     matrix, cells, near = denoise(x, some, rng)
     n_clusters = max(n // CLUSTER_CELLS, min(FEW_CLUSTERS, n // 6), 2)
     member = nearest_center(cells, Clusters.of(cells[some], n_clusters, 1, rng).centers)
-    member = np.unique(member, return_inverse=True)[1]
-    centers, sizes = group_centers(cells, member, k := member.max() + 1)
-    pairs = member[some, None] * k + member[near[some]]
-    contacts = np.bincount(pairs.ravel(), minlength=k * k).reshape(k, k)
+    used, member = np.unique(member, return_inverse=True)
+    centers, sizes = group_centers(cells, member, len(used))
+
+    touching = np.zeros((len(used), len(used)), bool)
+    touching[member[some, None], member[near[some]]] = True
     gaps = np.sqrt(squared_distances(centers, centers)).astype(float) + 1e-6
-    linked = _links(gaps, contacts + contacts.T)
+    linked = _links(gaps, touching | touching.T)
     lengths = dijkstra(sparse.csr_array(gaps * linked))
     starts = concentrated(root @ matrix, centers, sizes)
     times = np.nan_to_num(lengths[starts].min(0), posinf=-1)
+    lengths[np.isinf(lengths)] = np.nan
 
     earlier = np.minimum(times[:, None], times)
     valleys = np.maximum(earlier - _widest(np.where(linked, earlier, -1)), 0)
-    radii = np.sqrt(np.bincount(member, ((cells - centers[member]) ** 2).sum(1)) / sizes)
-    voids = _voids(gaps * linked, np.maximum(gaps - TOUCH * (radii[:, None] + radii), 0), starts)
-    home = nearest_center(group_centers(cells, node, node.max() + 1)[0], centers)
-    among = np.ix_(home, home)
+    scatter = ((cells - centers[member]) ** 2).sum(1)
+    radii = np.sqrt(np.bincount(member, scatter) / sizes)
+    empty = np.maximum(gaps - TOUCH * (radii[:, None] + radii), 0)
+    voids = _voids(gaps * linked, empty, starts)
     step = np.median(gaps[linked]) if linked.any() else 1.0
-    lengths = np.where(np.isinf(lengths), np.nan, lengths)
-    return times[home], lengths[among].astype("f4"), valleys[among].astype("f4"), voids[home], step
+
+    nodes, _ = group_centers(cells, node, node.max() + 1)
+    home = nearest_center(nodes, centers)
+    lengths, valleys = (matrix.astype(np.float32)[home][:, home] for matrix in (lengths, valleys))
+    return Paths(times[home], lengths, valleys, voids[home], step)
 
 
 def find_paths(x: np.ndarray, root: np.ndarray, node: np.ndarray, rng: np.random.Generator) -> Paths:
     """Measure paths through resamples of the cells `x`, each of some `node`, from where the `root` cells gather."""
     n_resamples = int(np.clip(RESAMPLES[0] * SAMPLE_CELLS / 1.5 / len(x), *RESAMPLES))
-    found = run_all(lambda seed: _resample(x, root, node, seed), rng.integers(2**32, size=n_resamples).tolist(), x)
-    times, lengths, valleys, voids, steps = map(np.array, zip(*found, strict=True))
+    seeds = rng.integers(2**32, size=n_resamples).tolist()
+    found = run_all(partial(_resample, x, root, node), seeds, x)
+    times, lengths, valleys, voids, steps = (np.array([getattr(one, f.name) for one in found]) for f in fields(Paths))
     return Paths(times, lengths, valleys, voids, float(steps.mean()))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from scipy.spatial.distance import squareform
+from scipy.stats import rankdata
 
 from hypercell._core.lineage.paths import Paths
 
@@ -39,6 +40,11 @@ class Tree:
         return padded, np.where(padded < 0, np.inf, self.starts[padded])
 
 
+def _between(matrices: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Cut the same rows and columns out of each resample's matrix."""
+    return matrices[:, rows[:, None], columns]
+
+
 def _depths(paths: Paths, tips: np.ndarray) -> np.ndarray:
     """Give, in each resample, the valley between each two tips over the way across it.
 
@@ -47,66 +53,79 @@ def _depths(paths: Paths, tips: np.ndarray) -> np.ndarray:
     nearby = paths.mean_lengths[tips] <= paths.step
     nearby[np.arange(len(tips)), tips] = True
     ends = np.where(nearby, paths.times[:, None], -np.inf).argmax(2)
-    among = np.arange(len(ends))[:, None, None], ends[:, :, None], ends[:, None]
+    resamples = np.arange(len(ends))[:, None, None]
+    pairs = resamples, ends[:, :, None], ends[:, None]
+
     times = np.take_along_axis(paths.times, ends, axis=1)
-    valleys = paths.valleys[among]
+    valleys = paths.valleys[pairs]
+    lengths = np.nan_to_num(paths.lengths[pairs])
     along = np.abs(times[:, :, None] - times[:, None]) + 2 * valleys
-    across = np.maximum(np.nan_to_num(paths.lengths[among]) - along, 0)
+    across = np.maximum(lengths - along, 0)
     return valleys / (paths.step + across)
 
 
-def lasting_maxima(paths: Paths, among: np.ndarray) -> np.ndarray:
+def lasting_maxima(paths: Paths, nodes: np.ndarray) -> np.ndarray:
     """List those of some nodes that a valley parts from all later ones in most resamples, the latest first."""
-    times = paths.mean_times
-    order = among[np.argsort(-times[among], kind="stable")][: np.isfinite(times[among]).sum()]
-    parted = np.quantile(paths.valleys[:, order][:, :, order], 0.6, axis=0) > 0
-    is_later = np.tri(len(order), k=-1, dtype=bool)
-    candidates = order[(parted | ~is_later).all(1)]
+    nodes = nodes[np.isfinite(paths.mean_times[nodes])]
+    nodes = nodes[np.argsort(-paths.mean_times[nodes], kind="stable")]
+    is_parted = np.quantile(_between(paths.valleys, nodes, nodes), 0.6, axis=0) > 0
+    is_later = np.tri(len(nodes), k=-1, dtype=bool)
+    candidates = nodes[(is_parted | ~is_later).all(1)]
+
     depths = _depths(paths, candidates)
-    kept = [0]
-    for tip in range(1, len(candidates)):
-        if np.median(depths[:, tip, kept].min(1)) > KEPT * DEPTH:
+    kept: list[int] = []
+    for tip in range(len(candidates)):
+        shallowest = depths[:, tip, kept].min(1, initial=np.inf)
+        if np.median(shallowest) > KEPT * DEPTH:
             kept.append(tip)
-    return candidates[kept[: len(candidates)]]
+    return candidates[kept]
 
 
 def _tips_found(paths: Paths, tips: np.ndarray) -> np.ndarray:
     """Tell in which resamples each tip has cells on its way, and a valley parts it from all later ones."""
-    times = paths.mean_times[tips]
-    is_later = (times[:, None] < times) | ((times[:, None] == times) & np.tri(len(tips), k=-1, dtype=bool))
+    ranks = rankdata(-paths.mean_times[tips], "ordinal")
+    is_later = ranks < ranks[:, None]
     depths = np.where(is_later, _depths(paths, tips), np.inf).min(2)
     return (depths > DEPTH) & (paths.voids[:, tips] < VOID)
+
+
+def _support(clade: ClusterNode, found: np.ndarray, forks: np.ndarray) -> float:
+    """Give the share of resamples that have one of a clade's tips, and part them later than they part from others."""
+    own = np.array(clade.pre_order())
+    others = np.setdiff1d(np.arange(found.shape[1]), own)
+    is_there = found[:, own].any(1)
+    if len(own) > 1 and len(others):
+        first_within = _between(forks, own, own).min((1, 2))
+        last_without = _between(forks, own, others).max((1, 2))
+        is_there &= first_within > last_without
+    return float(is_there.mean())
 
 
 def grow(paths: Paths, tips: np.ndarray) -> Tree:
     """Join the tips, in the order of the times at which they part."""
     times = paths.mean_times[tips]
     found = _tips_found(paths, tips)
-    joins = np.minimum(times[:, None], times) - paths.valleys[:, tips][:, :, tips]  # in each resample
-    levels = np.median(joins, axis=0)
+    forks = np.minimum(times[:, None], times) - _between(paths.valleys, tips, tips)  # their times, in each resample
+    usual_forks = np.median(forks, axis=0)
+    latest = usual_forks.max()
     lead = LEAD * paths.step
-    branches = list[tuple[int, float, float]]()
+    branches: list[tuple[int, float, float]] = []
     leaves = np.zeros(len(tips), int)
 
-    def support(own: list[int]) -> float:
-        others = np.setdiff1d(np.arange(len(tips)), own)
-        is_there = found[:, own].any(1)
-        if len(own) > 1 and len(others):
-            is_there &= joins[:, own][:, :, own].min((1, 2)) > joins[:, own][:, :, others].max((1, 2))
-        return float(is_there.mean())
-
     def add(clade: ClusterNode, parent: int, start: float) -> None:
-        end = max(levels.max() - clade.dist - lead, 0)
+        end = max(latest - clade.dist - lead, 0)
         if clade.is_leaf() or parent < 0 or end > start + lead:  # a shorter branch is part of its parent's fork
-            branches.append((parent, start, support(clade.pre_order())))
+            branches.append((parent, start, _support(clade, found, forks)))
             parent = len(branches) - 1
             start = end
         if clade.is_leaf():
             leaves[clade.id] = parent
-        for child in () if clade.is_leaf() else sorted((clade.left, clade.right), key=lambda c: min(c.pre_order())):
+            return
+        for child in sorted((clade.left, clade.right), key=lambda child: min(child.pre_order())):
             add(child, parent, start)
 
-    gaps = squareform(levels.max() - levels, checks=False)
-    add(to_tree(linkage(gaps, "average")) if len(tips) > 1 else ClusterNode(0), -1, 0)
+    gaps = squareform(latest - usual_forks, checks=False)
+    root = to_tree(linkage(gaps, "average")) if len(tips) > 1 else ClusterNode(0)
+    add(root, -1, 0)
     parents, starts, supports = map(np.array, zip(*branches, strict=True))
     return Tree(parents, starts, supports, leaves)

@@ -8,10 +8,9 @@ import numpy as np
 
 from hypercell._backend import pooling
 from hypercell._core.clusters import Clusters
-from hypercell._core.sizes import N_COMPS, POPULATION_CELLS
+from hypercell._core.sizes import FEW_CLUSTERS, N_COMPS, POPULATION_CELLS
 
 MOST_PROTOTYPES = 300  # more couple no better
-FEW_PROTOTYPES = 15  # small data get this many prototypes, though of fewer cells
 
 
 @dataclass(frozen=True)
@@ -29,16 +28,22 @@ class Side:
         """Summarise rows of features by their own geometry. Each column of `links` marks features to add up."""
         from sklearn.utils.extmath import randomized_svd
 
-        axes = randomized_svd(x - x.mean(0), min(N_COMPS, *x.shape), random_state=rng.integers(2**31))[2].T
-        axes /= np.sqrt((x @ axes).var(0).sum())
+        centered = x - x.mean(0)
+        axes = randomized_svd(centered, min(N_COMPS, *x.shape), random_state=rng.integers(2**31))[2].T
+        comps = centered @ axes
+        radius = np.sqrt(comps.var(0).sum())
+        axes, comps = axes / radius, comps / radius
+
         # A linked gene that most cells miss would sort them by luck, so it is read from the components that much.
-        summed = x @ links
-        comps = (x - x.mean(0)) @ axes
-        links = links + (summed == 0).mean(0) * (axes @ np.linalg.lstsq(comps, summed, rcond=1e-6)[0] - links)
-        links = links / np.where(np.ptp(summed := x @ links, axis=0) > 0, summed.std(0), np.inf)
-        size = min(len(x) // FEW_PROTOTYPES, POPULATION_CELLS)
+        measured = x @ links
+        predicting = axes @ np.linalg.lstsq(comps, measured, rcond=1e-6)[0]
+        links = links + (measured == 0).mean(0) * (predicting - links)
+        linked = x @ links
+        deviations = np.where(np.ptp(linked, axis=0) > 0, linked.std(0), np.inf)
+
+        size = min(len(x) // FEW_CLUSTERS, POPULATION_CELLS)
         member = Clusters.of(comps, MOST_PROTOTYPES, size, rng).member
-        return cls(axes, links, x @ axes, member, x @ links)
+        return cls(axes, links / deviations, comps + x.mean(0) @ axes, member, linked / deviations)
 
     @property
     def shares(self) -> np.ndarray:

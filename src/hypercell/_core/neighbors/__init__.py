@@ -3,7 +3,14 @@
 from hypercell._core.cloud import Cloud
 from hypercell._core.neighbors.graph import Graph
 from hypercell._core.neighbors.lists import Neighbors
-from hypercell._core.neighbors.search import MAX_NEIGHBORS, Index, find_neighbors, ordered_neighbors, search
+from hypercell._core.neighbors.search import (
+    MAX_NEIGHBORS,
+    Index,
+    find_neighbors,
+    nearest_row,
+    ordered_neighbors,
+    search,
+)
 from hypercell._core.neighbors.weights import entropic_graph, entropic_weights, fuzzy_graph, perplexity, vote
 
 __all__ = [
@@ -16,6 +23,7 @@ __all__ = [
     "entropic_weights",
     "find_neighbors",
     "fuzzy_graph",
+    "nearest_row",
     "ordered_neighbors",
     "perplexity",
     "search",

@@ -83,9 +83,8 @@ class Graph:
     def to_scipy(self, n_columns: int | None = None) -> sparse.csr_array:
         """Bring the graph, by default a square one, to the host."""
         indptr = to_host(self.indptr).astype(np.int32 if len(self.indices) < 2**31 else np.int64)
-        return sparse.csr_array(
-            (to_host(self.weights), to_host(self.indices), indptr), (len(self), n_columns or len(self))
-        )
+        shape = len(self), n_columns or len(self)
+        return sparse.csr_array((to_host(self.weights), to_host(self.indices), indptr), shape)
 
     def symmetrized(self) -> Graph:
         """Average the graph with its transpose."""
@@ -104,9 +103,8 @@ class Graph:
             return sums
         import torch
 
-        sums = torch.segment_reduce(
-            values if values.ndim > 1 else values[:, None], "sum", offsets=self.indptr, unsafe=True
-        )
+        columns = values if values.ndim > 1 else values[:, None]
+        sums = torch.segment_reduce(columns, "sum", offsets=self.indptr, unsafe=True)
         return sums.reshape(len(self), *values.shape[1:])
 
     def times(self, x: Array) -> Array:
@@ -131,15 +129,15 @@ def _symmetrized(matrix: sparse.csr_array) -> Graph:
     """Work on a few blocks of rows at a time, and write them into room that is only touched as far as it is needed."""
     transposed = matrix.T.tocsr()
     parts = blocks(matrix.data, 8, matrix.shape[0])
-    found = Graph(
-        np.zeros(matrix.shape[0] + 1, np.int64), *(np.empty(2 * matrix.nnz, t) for t in (np.int32, matrix.dtype))
-    )
+    indptr = np.zeros(matrix.shape[0] + 1, np.int64)
+    indices = np.empty(2 * matrix.nnz, np.int32)
+    weights = np.empty(2 * matrix.nnz, matrix.dtype)
     for first in range(0, len(parts), 16):
         wave = parts[first : first + 16]
         sums = run_all(lambda rows: matrix[rows].sorted_indices() + transposed[rows], wave, matrix.data)
         for rows, part in zip(wave, sums, strict=True):
-            span = slice(start := found.indptr[rows.start], start + part.nnz)
-            found.indptr[rows.start : rows.stop + 1] = start + part.indptr
-            found.indices[span] = part.indices
-            found.weights[span] = part.data / 2
-    return Graph(found.indptr, found.indices[: span.stop], found.weights[: span.stop])
+            start = indptr[rows.start]
+            indptr[rows.start : rows.stop + 1] = start + part.indptr
+            indices[start : start + part.nnz] = part.indices
+            weights[start : start + part.nnz] = part.data / 2
+    return Graph(indptr, indices[: indptr[-1]], weights[: indptr[-1]])

@@ -24,8 +24,8 @@ def scan(points: ndarray, probes: ndarray, k: int, centers: ndarray, bounds: nda
     for some in (probes[:, :1], probes[:, 1:]):  # the nearest list first, so that little of the others is inserted
         visitors, ends = _visitors(some, len(centers))
         for i in range(len(centers)):
-            for turn in range(ends[i], ends[i + 1], TILE_ROWS):
-                rows = visitors[turn : min(turn + TILE_ROWS, ends[i + 1])]
+            for start in range(ends[i], ends[i + 1], TILE_ROWS):
+                rows = visitors[start : min(start + TILE_ROWS, ends[i + 1])]
                 for r, row in enumerate(rows):
                     norm = np.float32(0)
                     for axis in range(n_dims):

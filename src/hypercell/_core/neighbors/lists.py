@@ -98,7 +98,8 @@ class Lists:
         best, found = (xp.empty((n, k), dtype=dtype, device=x.device) for dtype in (xp.float32, xp.int32))
 
         def scan(rows: Array | slice) -> None:
-            distances, indices = self._scan(some := queries[rows], k, None if probes is None else probes[rows])
+            some = queries[rows]
+            distances, indices = self._scan(some, k, None if probes is None else probes[rows])
             if probes is not None and len(short := xp.nonzero(xp.isinf(distances[:, -1]))[0]):  # under k in their lists
                 distances[short], indices[short] = self._scan(some[short], k, None)
             best[rows], found[rows] = distances, indices
@@ -127,10 +128,12 @@ def _scan(points: Array, probes: Array | None, k: int, lists: Lists) -> tuple[Ar
         visitors = (queue // probes.shape[1]).tensor_split(ends.tolist())
     for center, all_rows, (start, end) in zip(lists.centers, visitors, pairwise(lists.bounds.tolist()), strict=True):
         for part in blocks(all_rows, end - start) if end > start and len(all_rows) else ():
-            offset = xp.astype(points[rows := all_rows[part]] - center, xp.float32)
+            rows = all_rows[part]
+            offset = xp.astype(points[rows] - center, xp.float32)
             norm = xp.vecdot(offset, offset)[:, None]
             scores = xp.concat([offset, norm, xp.ones_like(norm)], axis=1) @ lists.features[start:end].T
-            kept = smallest(merged := xp.concat([best[rows], scores], axis=1), k)
+            merged = xp.concat([best[rows], scores], axis=1)
+            kept = smallest(merged, k)
             best[rows] = merged.gather(1, kept)
             found[rows] = xp.where(kept < k, found[rows].gather(1, kept.clamp(max=k - 1)), kept.int() + (start - k))
     return best, found

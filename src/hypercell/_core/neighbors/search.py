@@ -25,9 +25,11 @@ def _centers(cloud: Cloud, list_size: int) -> Cloud:
     """Find the centres of lists, by k-means on a sample."""
     x = cloud.points
     n_lists = len(cloud) // (list_size * (4 if getattr(x, "is_cuda", False) else 1)) + 1  # a GPU wants few launches
-    sample = cloud[like(np.random.default_rng(0).choice(len(cloud), min(24 * n_lists, len(cloud)), replace=False), x)]
+    rows = np.random.default_rng(0).choice(len(cloud), min(24 * n_lists, len(cloud)), replace=False)
+    sample = cloud[like(rows, x)]
     flat = sample.flat()
-    used, group = namespace(x).unique_inverse(nearest_center(flat, lloyd(flat, flat[:n_lists])[0]))
+    centers, _ = lloyd(flat, flat[:n_lists])
+    used, group = namespace(x).unique_inverse(nearest_center(flat, centers))
     return sample.centers(group, len(used))
 
 
@@ -57,7 +59,8 @@ class Index:
 
     def nearest(self, queries: Cloud, k: int) -> Neighbors:
         """Find each query's `k` nearest rows."""
-        return self.lists.nearest(queries, k, self.directory and self.directory.nearest(queries, self.n_probes).indices)
+        probes = self.directory and self.directory.nearest(queries, self.n_probes).indices
+        return self.lists.nearest(queries, k, probes)
 
 
 def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tuple[Index, Array | None]:
@@ -72,8 +75,9 @@ def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tup
 
     trial = cloud[:: len(cloud) // TRIAL_QUERIES]  # not the queries, so that none depends on the others
     needed = xp.astype(homes[lists.nearest(trial, k).indices, 0], xp.int64)
-    places = xp.argsort(xp.argsort(trial.pairwise(centers), axis=1, stable=False), axis=1, stable=False)
-    n_probes = int(np.quantile(to_host(xp.take_along_axis(places, needed, axis=1)), recall or QUICK_RECALL)) + 2
+    visits = xp.argsort(trial.pairwise(centers), axis=1, stable=False)
+    ranks = xp.take_along_axis(xp.argsort(visits, axis=1, stable=False), needed, axis=1)
+    n_probes = int(np.quantile(to_host(ranks), recall or QUICK_RECALL)) + 2
     return Index(lists, directory, min(n_probes, len(centers), n_probes if recall else QUICK_PROBES)), homes
 
 
@@ -85,6 +89,11 @@ def search(cloud: Cloud, queries: Cloud, k: int, recall: float | None = None) ->
     known = queries is cloud and index.n_probes <= homes.shape[1]
     found = index.lists.nearest(queries, k, homes[:, : index.n_probes]) if known else index.nearest(queries, k)
     return replace(found, order=index.lists.order)
+
+
+def nearest_row(cloud: Cloud, queries: Cloud) -> Array:
+    """Find a row of `cloud` that is near to each of many more queries, and mostly the nearest."""
+    return Index.rough(cloud).nearest(queries, 1).indices[:, 0]
 
 
 def _untied(cloud: Cloud) -> Cloud:
@@ -109,7 +118,8 @@ def find_neighbors(cloud: Cloud, k: int, recall: float | None = None) -> Neighbo
     """Find each row's `k` nearest other rows."""
     x = cloud.points
     xp = namespace(cloud.points)
-    near = search(untied := _untied(cloud), untied, k + 1, recall)
+    untied = _untied(cloud)
+    near = search(untied, untied, k + 1, recall)
 
     def drop_self(rows: slice) -> None:
         is_self = near.indices[rows, :k] == xp.arange(rows.start, rows.stop, device=x.device)[:, None]

@@ -86,7 +86,7 @@ class Microclusters:
         return cls(x, rows, means, sizes, np.repeat(np.arange(len(wanted)), counts), options, matrix)
 
     def spread(self, owners: Array, counts: np.ndarray, bounds: Bounds) -> tuple[Array, Array]:
-        """Settle each cell in the prototype that owns a microcluster near it. Also find the cell nearest to each's centre."""
+        """Give each cell a prototype that owns a microcluster near it. Also find the cell nearest to each centre."""
         xp = namespace(owners)
         x = self.cells
         assignment = take(owners, self.options[:, 0])

@@ -48,10 +48,10 @@ def couple(
     plan /= total[..., None, None]
     given, taken = plan.sum(-1), plan.sum(-2)
     # Transport cost plus entropy, read off the scalings.
-    price = cost.min((-2, -1)) + BLUR * (
-        np.vecdot(given, np.log(rows[..., 0] / own)) + np.vecdot(taken, np.log(columns[..., 0] / other)) - np.log(total)
-    )
-    return plan, price + MASS * (rel_entr(given, own).sum(-1) + rel_entr(taken, other).sum(-1))
+    potentials = np.vecdot(given, np.log(rows[..., 0] / own)) + np.vecdot(taken, np.log(columns[..., 0] / other))
+    price = cost.min((-2, -1)) + BLUR * (potentials - np.log(total))
+    imbalance = rel_entr(given, own).sum(-1) + rel_entr(taken, other).sum(-1)
+    return plan, price + MASS * imbalance
 
 
 def couple_centers(centers: np.ndarray, batch: Landmarks, reference: Landmarks) -> tuple[np.ndarray, np.ndarray]:

@@ -39,9 +39,8 @@ def _search(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> n
     own, other = (Landmarks.of(cloud, LANDMARKS, rng) for cloud in (v, reference))
     rotations = _orthogonal(rng.normal(size=(N_STARTS, min(3, n_dims), min(3, n_dims))))
     rotations = _refine(own, other, rotations, [min(k, n_dims) for k in (3, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 12)])
-    rotations = _refine(
-        own, other, rotations[:N_FINALISTS], [min(k, n_dims) for k in (12, 12, 16, 16, 20, 25, 35, *[n_dims] * 8)]
-    )
+    schedule = [min(k, n_dims) for k in (12, 12, 16, 16, 20, 25, 35)] + [n_dims] * 8
+    rotations = _refine(own, other, rotations[:N_FINALISTS], schedule)
     flips = 1 - 2 * np.eye(min(n_dims, N_FLIPS) + 1, n_dims, -1)[:, None]
     return _refine(own, other, rotations[0] * flips, [n_dims] * 8)[0]
 
@@ -53,7 +52,7 @@ def find_rotation(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator
         (cloud[:SUMMARY_CELLS] - cloud.mean(0)) @ frame for cloud, frame in zip((v, reference), axes, strict=True)
     ]
     own, other = (cloud / np.sqrt(cloud.var(0).sum() + 1e-300) for cloud in clouds)
-    rotations = np.array(run_all(lambda chance: _search(own, other, chance), rng.spawn(N_SEARCHES), v))
+    rotations = np.array(run_all(lambda generator: _search(own, other, generator), rng.spawn(N_SEARCHES), v))
     moved = (own @ rotations).reshape(N_SEARCHES, -1)
     gaps = np.sqrt(squared_distances(moved, moved))
     majority = np.argsort(gaps[gaps.sum(1).argmin()])[: N_SEARCHES // 2 + 1]
