@@ -90,7 +90,7 @@ def test_local_moves_are_the_dense_ones_among_a_cells_options(backend):
     (affinity, _), model, start = affinities("entropic"), MODELS[0][1], to_device(np.arange(40) // 8)
     z = to_device(positions(model))
     local, dense = (HardPlan(Problem(affinity, model, 5, (1, 40), local=flag), start) for flag in (True, False))
-    (wanted, gain), (best, most) = (map(to_host, plan._best_moves(z, plan.objective(z))) for plan in (local, dense))
+    (wanted, gain), (best, most) = (map(to_host, plan.best_moves(plan.objective(z))) for plan in (local, dense))
     assert (gain > 0).sum() > 3
     assert (gain <= most + 1e-9).all()
     assert_allclose(gain[wanted == best], most[wanted == best], atol=1e-9)

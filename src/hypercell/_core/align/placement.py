@@ -28,12 +28,13 @@ def _spanning_tree(batches: Sequence[Batch], reference: int | None) -> dict[int,
     return parents
 
 
-def _waves(parents: dict[int, int | None]) -> Iterator[list[int]]:
-    """Yield batches that can be placed at once: their parents are placed, and so are at least as many others."""
-    waiting, placed = dict(parents), set[int | None]()
+def _waves(parents: dict[int, int | None], sizes: list[int]) -> Iterator[list[int]]:
+    """Yield batches to place at once: their parents are placed, and so is a full sample of cells for each."""
+    waiting, placed = dict(parents), set[int]()
     while waiting:
         ready = [b for b, parent in waiting.items() if parent is None or parent in placed]
-        wave = ready[: max(len(placed), 1)]
+        n_cells = sum(sizes[b] for b in placed)
+        wave = ready[: max(round(n_cells / SUMMARY_CELLS), 1)]
         yield wave
         placed.update(wave)
         waiting = {b: parent for b, parent in waiting.items() if b not in placed}
@@ -55,7 +56,8 @@ def place_all(batches: Sequence[Batch], reference: int | None, bending: Bending 
             early.add(b)
         return fit_move(batches[b], others, moves[parent], bending, seed)
 
-    for wave in progress(list(_waves(parents)), "aligning"):
+    waves = _waves(parents, [len(batch.cells) for batch in batches])
+    for wave in progress(list(waves), "aligning"):
         moves |= dict(zip(wave, run_all(first_move, wave, points), strict=True))
         placed |= {b: moves[b].of(batches[b].cells) for b in wave}
 

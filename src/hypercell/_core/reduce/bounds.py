@@ -84,20 +84,20 @@ def repair(points: Array, given: Array, n_prototypes: int, bounds: Bounds) -> Ar
     return like(assignment, given)
 
 
-def _turn(group: Array, n_groups: int) -> Array:
+def _count_earlier(group: Array, n_groups: int) -> Array:
     """Count, for each entry, the earlier ones of its group."""
     xp = namespace(group)
     order = argsort(group, n_groups)
-    turn = xp.empty_like(order)
-    turn[order] = xp.arange(len(order), device=order.device) - xp.searchsorted(group[order], group[order])
-    return turn
+    earlier = xp.empty_like(order)
+    earlier[order] = xp.arange(len(order), device=order.device) - xp.searchsorted(group[order], group[order])
+    return earlier
 
 
-def admit(assignment: Array, wanted: Array, gain: Array, n_prototypes: int, bounds: Bounds) -> Array:
+def allowed_moves(assignment: Array, wanted: Array, gain: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """List the cells that may move to the prototype they want, best first. Any number of them keeps the bounds."""
     xp = namespace(assignment)
     sizes = segment_sum(xp.ones_like(assignment), assignment, n_prototypes)
     (cells,) = xp.nonzero((gain > 0) & (wanted != assignment))
     cells = cells[argsort(-gain[cells])]
-    cells = cells[_turn(wanted[cells], n_prototypes) < bounds[1] - sizes[wanted[cells]]]
-    return cells[_turn(assignment[cells], n_prototypes) < sizes[assignment[cells]] - bounds[0]]
+    cells = cells[_count_earlier(wanted[cells], n_prototypes) < bounds[1] - sizes[wanted[cells]]]
+    return cells[_count_earlier(assignment[cells], n_prototypes) < sizes[assignment[cells]] - bounds[0]]

@@ -14,7 +14,7 @@ from hypercell._backend import Array, blocks, like, namespace, run_all, segment_
 from hypercell._core.clusters import group_centers, whitening
 from hypercell._core.neighbors import Cloud, Index, search
 from hypercell._core.reduce.bounds import Bounds
-from hypercell._core.reduce.partition import settle
+from hypercell._core.reduce.partition import reassign
 from hypercell._core.sampling import members
 
 MICROCLUSTERS, LEAST_MICROCLUSTERS = (
@@ -93,6 +93,6 @@ class Microclusters:
         gaps = xp.empty_like(x[:, 0])
         for rows, (first, end) in zip(self.rows, pairwise([0, *np.cumsum(counts).tolist()]), strict=True):
             nearby = self.options[rows, 1:]
-            found, gaps[rows] = settle(x[rows], assignment[rows] - first, nearby, owners - first, end - first, bounds)
+            found, gaps[rows] = reassign(x[rows], assignment[rows] - first, nearby, owners - first, end - first, bounds)
             assignment[rows] = found + first
         return assignment, segment_argmin(gaps, assignment, int(counts.sum()))

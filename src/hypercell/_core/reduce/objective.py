@@ -12,6 +12,7 @@ from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.model import Model
 
 PARTNERS, STEP_PARTNERS = 1000, 200  # for a value, and for a step, whose errors average out
+STEPS = 12  # on the positions, in each round
 RATE = 0.03  # of flat positions' spread, at first; hyperbolic ones start at a kernel's width
 
 
@@ -86,12 +87,12 @@ class Objective:
         value, slope = model.link(arguments)
         return _Sums(*along_edges(part.weights * value, part.weights * slope), *sums)
 
-    def __call__(self, z: Array, n_partners: int = PARTNERS, turn: int = 0) -> Evaluation:
+    def __call__(self, z: Array, n_partners: int = PARTNERS, step: int = 0) -> Evaluation:
         xp = namespace(z)
         model = self.model
         h = self.masses
         stride = -(-len(h) // n_partners) if self.sampled else 1
-        partners = slice(turn % stride, None, stride)
+        partners = slice(step % stride, None, stride)
         stand_ins = xp.zeros_like(h)
         stand_ins[partners] = h[partners] / xp.sum(h[partners])
         sum_up = partial(self._sums, *model.lift(z), partners, stand_ins)
@@ -101,7 +102,7 @@ class Objective:
         crowding = per_z * sums.kernel + per_a * sums.square
         return Evaluation(z, total, model.gradient(z, 2 * (spread + per_b * sums.link_slope)), crowding, per_b)
 
-    def descend(self, start: Evaluation, n_steps: int, rate: float) -> Evaluation:
+    def descend(self, start: Evaluation, rate: float) -> Evaluation:
         """Take Adam steps by the exponential map, each with other partners. Keep them if the objective falls."""
         xp = namespace(start.gradient)
         z = start.positions
@@ -109,10 +110,10 @@ class Objective:
         length = rate * (self.model.width if self.model.hyperbolic else RATE * xp.sqrt(xp.mean(z**2)))
         velocity = 0 * gradient
         mean_square = 0 * gradient[:, :1]
-        for step in range(n_steps):
+        for step in range(STEPS):
             gradient = self(z, STEP_PARTNERS, step).gradient if step else gradient
             velocity, mean_square, direction = adam(
                 velocity, mean_square, gradient, xp.vecdot(gradient, gradient)[:, None]
             )
-            z = self.model.descend(z, direction * (-length * (1 - step / n_steps) * warm_up(step)))
+            z = self.model.descend(z, direction * (-length * (1 - step / STEPS) * warm_up(step)))
         return found if (found := self(z)).value < start.value else start

@@ -15,7 +15,7 @@ from hypercell._backend import (
 )
 from hypercell._core.clusters import group_centers, nearest_center, whitening
 from hypercell._core.neighbors import Graph
-from hypercell._core.reduce.bounds import Bounds, admit, repair
+from hypercell._core.reduce.bounds import Bounds, allowed_moves, repair
 from hypercell._core.reduce.ward import agglomerate
 from hypercell._core.sizes import LINKS
 
@@ -23,7 +23,7 @@ SMOOTHING_STEPS = 3  # fewer leave prototypes less pure, and more draw rare type
 SMALLEST = 32  # prototypes that any cell may join, since a rare cell's neighbours are often of a common type
 
 
-def settle(
+def reassign(
     x: Array, assignment: Array, nearby: Array, owners: Array, n_prototypes: int, bounds: Bounds
 ) -> tuple[Array, Array]:
     """Bring prototypes within bounds, and take a k-means step in which row i considers owners[nearby[i]].
@@ -50,7 +50,7 @@ def settle(
         least[rows] = costs[best]
 
     run_all(choose, blocks(x, x.shape[1] * nearby.shape[1] // 2), x)
-    cells = admit(assignment, wanted, own - least, n_prototypes, bounds)
+    cells = allowed_moves(assignment, wanted, own - least, n_prototypes, bounds)
     assignment[cells], own[cells] = wanted[cells], least[cells]
     return assignment, own
 
@@ -64,4 +64,4 @@ def partition_cells(x: Array, graph: Graph, links: Array, n_prototypes: int, bou
     smooth = graph.smoothed(x, SMOOTHING_STEPS) @ like(whitening(to_host(noise)), x)
     sparsity = map_blocks(lambda own, far: xp.sum((own - take(x, far)) ** 2, axis=1), x, links[:, -1], width=x.shape[1])
     found = agglomerate(smooth, xp.ones_like(sparsity), links, sparsity, n_prototypes, bounds[1])
-    return settle(smooth, found, links, found, n_prototypes, bounds)[0]
+    return reassign(smooth, found, links, found, n_prototypes, bounds)[0]

@@ -19,12 +19,11 @@ from hypercell._backend import (
 )
 from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.affinities import LowRank, Sparse
-from hypercell._core.reduce.bounds import Bounds, admit
+from hypercell._core.reduce.bounds import Bounds, allowed_moves
 from hypercell._core.reduce.model import Model
 from hypercell._core.reduce.objective import Evaluation, Objective
 
 HALVINGS = 8  # of a step, before the plan counts as settled
-LEAST_SHARE = 0.25  # of a cell's affinity, which a prototype has to hold to be among its local options
 SOFT_START = 0.05  # of each cell's mass is spread over all prototypes
 
 
@@ -58,9 +57,8 @@ class HardPlan:
         def link(rows: slice) -> tuple[slice, Graph]:
             part = graph[rows]
             xp = namespace(graph.weights)
-            own = xp.arange(
-                len(part), dtype=xp.int32, device=part.indices.device
-            )  # empty links, so staying is an option
+            # An empty link to its own prototype keeps staying among a cell's options.
+            own = xp.arange(len(part), dtype=xp.int32, device=part.indices.device)
             columns = xp.concat([take(assignment, part.indices), assignment[rows]])
             weights = xp.concat([part.weights, xp.zeros_like(own, dtype=part.weights.dtype)])
             found = Graph.from_edges(xp.concat([part.sources, own]), columns, weights, (len(part), m))
@@ -87,62 +85,67 @@ class HardPlan:
         affinity = self.problem.affinity
         xp = namespace(self.assignment)
         if isinstance(affinity, LowRank):
-            return xp.vecdot(
-                affinity.factor, affinity.pooled(self.assignment, self.problem.n_prototypes)[self.assignment]
-            )
-        return xp.concat(
-            [part.weights[part.indices == self.assignment[rows][part.sources]] for rows, part in self._links]
-        )
+            pooled = affinity.pooled(self.assignment, self.problem.n_prototypes)
+            return xp.vecdot(affinity.factor, pooled[self.assignment])
+        own = [part.weights[part.indices == self.assignment[rows][part.sources]] for rows, part in self._links]
+        return xp.concat(own)
 
-    def _local_moves(self, z: Array, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
-        xp = namespace(z)
-        a, b = self.problem.model.lift(z)
+    def _local_moves(self, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
+        """Price, for each cell, the prototypes that hold at least a quarter as much of its affinity as the best one."""
+        z, model = found.positions, self.problem.model
+        xp, (a, b) = namespace(z), model.lift(z)
         is_own = part.indices == self.assignment[rows][part.sources]
-        (offers,) = xp.nonzero(is_own | (part.weights >= LEAST_SHARE * part.row_sums(part.weights)[part.sources]))
-        cells, offered = part.sources[offers], part.indices[offers]
-        counts = (part.indptr[1:] - part.indptr[:-1])[cells]  # each offer is priced against every link of its cell
-        starts = xp.cumulative_sum(counts, include_initial=True)
-        offer = xp.repeat(xp.arange(len(counts), device=z.device), counts)
-        link = xp.arange(len(offer), device=z.device) + (part.indptr[cells] - starts[:-1])[offer]
-        pulls = (
-            self.problem.model.link(xp.einsum("ij,ij->i", take(a, offered[offer]), take(b, part.indices[link])))[0]
-            * part.weights[link]
-        )
-        cost = found.crowding[offered] + found.attraction * segment_sum(pulls, offer, len(counts))
+        strongest = part.weights[segment_argmin(-part.weights, part.sources, len(part))]
+        (options,) = xp.nonzero(is_own | (4 * part.weights >= strongest[part.sources]))
+        cells, offered = part.sources[options], part.indices[options]
+
+        # Each option is priced against every link of its cell.
+        counts = (part.indptr[1:] - part.indptr[:-1])[cells]
+        starts = xp.cumulative_sum(counts, include_initial=True)[:-1]
+        option = xp.repeat(xp.arange(len(counts), device=z.device), counts)
+        link = xp.arange(len(option), device=z.device) + (part.indptr[cells] - starts)[option]
+        arguments = xp.einsum("ij,ij->i", take(a, offered[option]), take(b, part.indices[link]))
+        pulls = segment_sum(model.link(arguments)[0] * part.weights[link], option, len(counts))
+        cost = found.crowding[offered] + found.attraction * pulls
         if groups := self.problem.groups:
             cost = xp.where(groups[0][rows][cells] == groups[1][offered], cost, xp.inf)
         best = segment_argmin(cost, cells, len(part))
-        return offered[best], cost[is_own[offers]] - cost[best]
+        return offered[best], cost[is_own[options]] - cost[best]
 
-    def _best_moves(self, z: Array, found: Evaluation) -> tuple[Array, Array]:
-        """Solve the linearised problem: each cell's cheapest prototype, and what moving there would gain."""
-        problem = self.problem
-        xp = namespace(z)
-        if problem.local:
-            parts = run_all(lambda block: self._local_moves(z, found, *block), self._links, z)
+    def _dense_moves(self, found: Evaluation) -> list[tuple[Array, Array]]:
+        """Price all prototypes for each cell."""
+        problem, z = self.problem, found.positions
+        xp, (a, b) = namespace(z), problem.model.lift(z)
+        links = problem.model.link(a @ b.T)[0]
+        if isinstance(problem.affinity, LowRank):
+            links = problem.affinity.pooled(self.assignment, problem.n_prototypes).T @ links
+            factors = [(rows, problem.affinity.factor[rows]) for rows in blocks(self.assignment, len(z))]
         else:
-            a, b = problem.model.lift(z)
-            links = problem.model.link(a @ b.T)[0]
-            if isinstance(problem.affinity, LowRank):
-                links = problem.affinity.pooled(self.assignment, problem.n_prototypes).T @ links
-                factors = [(rows, problem.affinity.factor[rows]) for rows in blocks(self.assignment, len(z))]
-            else:
-                factors = self._links
+            factors = self._links
 
-            def choose(block: tuple[slice, Graph | Array]) -> tuple[Array, Array]:
-                rows, factor = block
-                cost = _forbid(found.crowding + found.attraction * (factor @ links), problem, rows)
-                own = cost[xp.arange(len(cost), device=z.device), self.assignment[rows]]
-                return xp.argmin(cost, axis=1), own - xp.min(cost, axis=1)
+        def choose(block: tuple[slice, Graph | Array]) -> tuple[Array, Array]:
+            rows, factor = block
+            cost = _forbid(found.crowding + found.attraction * (factor @ links), problem, rows)
+            own = cost[xp.arange(len(cost), device=z.device), self.assignment[rows]]
+            return xp.argmin(cost, axis=1), own - xp.min(cost, axis=1)
 
-            parts = run_all(choose, factors, z)
+        return run_all(choose, factors, z)
+
+    def best_moves(self, found: Evaluation) -> tuple[Array, Array]:
+        """Solve the linearised problem: each cell's cheapest prototype, and what moving there would gain."""
+        xp = namespace(self.assignment)
+        if self.problem.local:
+            parts = run_all(lambda block: self._local_moves(found, *block), self._links, self.assignment)
+        else:
+            parts = self._dense_moves(found)
         wanted, gain = (xp.concat(part) for part in zip(*parts, strict=True))
         return xp.astype(wanted, self.assignment.dtype), gain
 
     def improved(self, found: Evaluation) -> tuple[HardPlan, Evaluation] | None:
         """Take a conditional gradient step. The line search halves the number of cells that move."""
-        wanted, gain = self._best_moves(z := found.positions, found)
-        cells = admit(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
+        z = found.positions
+        wanted, gain = self.best_moves(found)
+        cells = allowed_moves(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
         for halving in range(min(HALVINGS, len(cells).bit_length())):
             moving = cells[: len(cells) >> halving]
             assignment = namespace(z).asarray(self.assignment, copy=True)
@@ -174,7 +177,8 @@ class SoftPlan:
         xp = namespace(hard.assignment)
         m = hard.problem.n_prototypes
         own = xp.astype(hard.assignment[:, None] == xp.arange(m, device=hard.assignment.device), xp.float64)
-        return cls(hard.problem, -_forbid(-xp.log(own * (1 - SOFT_START) + SOFT_START / m), hard.problem, slice(None)))
+        cost = -xp.log(own * (1 - SOFT_START) + SOFT_START / m)
+        return cls(hard.problem, -_forbid(cost, hard.problem, slice(None)))
 
     @cached_property
     def shares(self) -> Array:
@@ -211,6 +215,6 @@ class SoftPlan:
         assignment = namespace(self.logits).asarray(start.assignment, copy=True)
         wanted = xp.argmax(self.shares, axis=1)
         gain = xp.max(self.shares, axis=1)
-        while len(cells := admit(assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)):
+        while len(cells := allowed_moves(assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)):
             assignment[cells] = wanted[cells]
         return HardPlan(self.problem, assignment)

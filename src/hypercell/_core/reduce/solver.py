@@ -31,7 +31,6 @@ from hypercell.geometry.lorentz import normalize
 TOLERANCE = 0.01  # the descent stops when a round lowers the objective by less than this share of it
 MAX_ROUNDS = 100  # a guard: the default model takes about four
 SOFT_COPIES = 10  # of a soft plan that are alive during a line search, with their temporaries
-STEPS = 8, 40  # on the positions in a round: many prototypes gain nothing from more, and few make them cheap
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,13 @@ def alternate(plan: HardPlan | SoftPlan, z: Array, *, fixed: bool) -> tuple[Hard
     found = plan.objective(z)
     history = [float(found.value) + constant]
     tolerance = TOLERANCE if plan.problem.local else TOLERANCE / 1000  # other models start far from their optimum
-    n_steps = int(np.clip(10_000 // len(z), *STEPS))
     for round_ in progress(range(MAX_ROUNDS + 1), "prototypes"):
         better = plan.improved(found) if round_ else (plan, found)
         if better is None:
             break
         plan, found = better
         if not fixed:
-            found = plan.objective.descend(found, n_steps, (round_ + 1) ** -0.5)
+            found = plan.objective.descend(found, (round_ + 1) ** -0.5)
         history.append(float(found.value) + constant)
         if round_ and history[-2] - history[-1] < tolerance * history[-1]:
             break
@@ -89,6 +87,11 @@ class Request:
         spectral = isinstance(self.affinity, str) and self.affinity in SPECTRAL
         return not (spectral or self.soft) and self.support is None and self.model.kernel != "inner_product"
 
+    def n_neighbors(self, n_rows: int) -> int:
+        """Let an affinity reach about as far as a prototype does. Along shorter ones, the descent follows noise."""
+        size = n_rows // self.n_prototypes if self.local else 0
+        return min(int(np.clip(size, NEIGHBORS, 3 * NEIGHBORS)), n_rows - 1)
+
 
 def _descend(
     asked: Request, cloud: Cloud, similar: Sparse | LowRank, group: np.ndarray, start: Array, rng: np.random.Generator
@@ -110,24 +113,23 @@ def _descend(
     medoids = to_host(segment_argmin(-hard.centrality(), hard.assignment, m))
     medoids[medoids == len(cloud)] = -1
     shares = to_host(plan.shares).astype(np.float32) if isinstance(plan, SoftPlan) else None
-    return Reduction(
-        to_host(hard.assignment), to_host(z), medoids, np.array(history), m <= PARTNERS or not asked.local, shares
-    )
+    exact = m <= PARTNERS or not asked.local
+    return Reduction(to_host(hard.assignment), to_host(z), medoids, np.array(history), exact, shares)
 
 
 def _of_cells(asked: Request, cloud: Cloud, group: np.ndarray, rng: np.random.Generator) -> Reduction:
     if isinstance(asked.affinity, str):
-        near = find_neighbors(cloud, min(NEIGHBORS, len(cloud) - 1))
+        near = find_neighbors(cloud, asked.n_neighbors(len(cloud)))
         similar = make_affinity(asked.affinity, cloud, near)
+        near = near.nearest(NEIGHBORS)
     else:
         near = asked.affinity
         similar = Sparse.of(asked.affinity, cloud.points)
     if asked.support is None:
         start = assign_cells(cloud, near, group, asked.counts, asked.bounds)
     else:
-        start = start_on_support(
-            cloud, geometry.to_ball(asked.support) if asked.model.hyperbolic else asked.support, rng
-        )
+        support = geometry.to_ball(asked.support) if asked.model.hyperbolic else asked.support
+        start = start_on_support(cloud, support, rng)
     return _descend(asked, cloud, similar, group, start, rng)
 
 
@@ -136,7 +138,8 @@ def _of_microclusters(
 ) -> Reduction:
     """Solve for microclusters, and let each cell settle in the prototype of a microcluster near it."""
     microclusters = Microclusters.of(x, group, asked.counts * n_microclusters // asked.n_prototypes, rng)
-    near = find_neighbors(cloud := Cloud(microclusters.means, hyperbolic=False), NEIGHBORS)
+    cloud = Cloud(microclusters.means, hyperbolic=False)
+    near = find_neighbors(cloud, NEIGHBORS)
     start = assign_microclusters(microclusters, near, asked.counts, asked.bounds)
     similar = make_affinity(str(asked.affinity), cloud, near)
     sizes = ceil(asked.bounds[0] * len(cloud) / len(x)), asked.bounds[1] * len(cloud) // len(x)
