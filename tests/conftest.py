@@ -22,7 +22,7 @@ settings.register_profile("long", max_examples=1500, **relaxed)
 settings.load_profile(os.environ.get("HYPERCELL_SEARCH", "quick"))
 
 LARGE_DATA = {  # the sizes at which those paths start, lowered to just above the 600 `cells`
-    "neighbors.search": {"EXACT_CELLS": 1000, "LIST_SIZE": 200},
+    "neighbors.search": {"SAMPLE_CELLS": 1000, "LIST_SIZE": 200, "QUICK_PROBES": 5},
     "layout.maps": {"SKETCH": 1200},
     "reduce.microclusters": {"LEAST_MICROCLUSTERS": 350},
 }

@@ -22,7 +22,7 @@ from hypercell._adata.slots import slot_of
 from hypercell._adata.summary import encode_for_summary
 from hypercell._adata.table import Table, dense
 from hypercell._core.cloud import Cloud
-from hypercell._core.novelty import NOVEL, Novelty, foreignness
+from hypercell._core.novelty import NOVEL, Novelty, judge_batches
 from hypercell._core.sizes import SAMPLE_CELLS
 
 if TYPE_CHECKING:
@@ -133,16 +133,18 @@ class Replay:
         """How clearly each new cell's population lies off the reference."""
         cells, theirs = self.aligned(self.space), self.theirs(self.space)
         sample = Cloud(cells.take(cells.sample(SAMPLE_CELLS, self.seed)), theirs.hyperbolic)
-        foreign = np.zeros(cells.shape[0])
+        foreign, fitting = np.zeros(cells.shape[0]), np.ones(cells.shape[0])
         covered = 0.0
         for model, batches in self.fitted[:1]:
             assert model.losses is not None
-            foreign = foreignness(model.losses, model.maps.doubtful)[batches.codes]
+            foreign, fitting = np.array(judge_batches(model.losses[:, -1], model.maps.matched))[:, batches.codes]
             covered = model.covered
         scored = Novelty.of(sample, theirs.cloud(), covered)
         own, distant = np.asarray(cells.apply(Novelty.apply, scored, 2).values).T
         larger = (own**8 + foreign**8) ** (1 / 8)  # a soft maximum, which still ranks the cells of a batch
-        return Coverage(np.minimum(larger, 1), (1 - own) * (1 - foreign), (distant > 0) | (foreign > NOVEL))
+        return Coverage(
+            np.minimum(larger, 1), (1 - own) * np.minimum(1 - foreign, fitting), (distant > 0) | (foreign > NOVEL)
+        )
 
     def query_batches(self, params: dict[str, Any]) -> list[str] | None:
         """Name the query's batch columns: as asked, or else those of the reference's that it has."""

@@ -12,11 +12,10 @@ from hypercell._core.cloud import Cloud
 from hypercell._core.clusters import lloyd, nearest_center
 from hypercell._core.neighbors.lists import Lists, Neighbors
 from hypercell._core.sampling import content_key
+from hypercell._core.sizes import SAMPLE_CELLS
 
 MAX_NEIGHBORS = 500  # they are kept sorted by insertion, which is slow past this
-EXACT_CELLS = 10_000  # up to this many, comparing with all is as quick as an index
 LIST_SIZE = 400  # cells a list: large enough for fast products, small enough to skip most cells
-TRIAL_QUERIES = 500  # searched exhaustively, to learn how many lists a query has to visit
 QUICK_RECALL, QUICK_PROBES = 0.9, 16  # enough for a map; the cap keeps its time linear
 ROUGH_PROBES = 3  # they hold most of the nearest rows
 
@@ -65,7 +64,8 @@ class Index:
 
 def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tuple[Index, Array | None]:
     """Make an index, and also give the `n_homes` lists nearest to each row."""
-    if recall == 1 or len(cloud) <= EXACT_CELLS:
+    few = SAMPLE_CELLS if recall else QUICK_PROBES * LIST_SIZE  # comparing with all is then as quick as an index
+    if recall == 1 or len(cloud) <= few:
         return Index(Lists.single(cloud)), None
     xp = namespace(cloud.points)
     centers = _centers(cloud, LIST_SIZE)
@@ -73,7 +73,7 @@ def _calibrated(cloud: Cloud, k: int, recall: float | None, n_homes: int) -> tup
     homes = directory.nearest(cloud, min(n_homes, len(centers))).indices
     lists = Lists.of(cloud, centers.conformal()[0], homes[:, 0])
 
-    trial = cloud[:: len(cloud) // TRIAL_QUERIES]  # not the queries, so that none depends on the others
+    trial = cloud[:: len(cloud) // LIST_SIZE]  # searched exhaustively; not the queries, so that none depends on others
     needed = xp.astype(homes[lists.nearest(trial, k).indices, 0], xp.int64)
     visits = xp.argsort(trial.pairwise(centers), axis=1, stable=False)
     ranks = xp.take_along_axis(xp.argsort(visits, axis=1, stable=False), needed, axis=1)
