@@ -10,7 +10,7 @@ import pandas as pd
 
 from hypercell._adata.labels import Labels
 from hypercell._adata.table import Table
-from hypercell._backend import Array, like, namespace, to_host
+from hypercell._backend import Array, like, map_blocks, namespace, to_host
 from hypercell._core.layout import place
 from hypercell._core.neighbors import Cloud, Neighbors, search, vote
 from hypercell._core.sizes import NEIGHBORS
@@ -19,7 +19,11 @@ from hypercell._core.sizes import NEIGHBORS
 def _search(cloud: Cloud, rows: Array) -> Array:
     near = search(cloud, Cloud(rows, cloud.hyperbolic), min(NEIGHBORS, len(cloud)))
     xp = namespace(rows)
-    return xp.concat([xp.astype(part, xp.float64) for part in (near.indices, near.distances)], axis=1)
+
+    def pack(*parts: Array) -> Array:
+        return xp.concat([xp.astype(part, xp.float64) for part in parts], axis=1)
+
+    return map_blocks(pack, near.indices, near.distances, width=NEIGHBORS)
 
 
 def _unpacked(found: Array) -> Neighbors:

@@ -20,9 +20,7 @@ from hypercell._core.dendrogram import Dendrogram
 ROTATIONS = 2000  # an adjusted p-value of 0.05 is then known to 0.005
 LEAST_CELLS, MAX_NODES = 3, 300  # a tested node has so many cells in the mean sample, and is among the largest
 LAST_CALL = 0.2  # the search ends at this adjusted p-value
-EMPHASIS = (
-    0.75  # the power of its size by which a node shares in the error rate, or the many small ones would use it up
-)
+EMPHASIS = 0.75  # the power of its size by which a node shares in the error rate, or small ones would use it up
 FILLED = 2 / 3  # of a node, by calls in one direction: then the change is the node's own
 MOST_WORTH = 30  # degrees of freedom that other nodes lend to a variance
 
@@ -50,11 +48,13 @@ class LinearModel:
 
 def _prior(variances: np.ndarray, sizes: np.ndarray, freedom: int) -> tuple[np.ndarray, float]:
     """Fit the variances' trend with the size of a node, and the degrees of freedom that it is worth."""
-    logs = np.log(variances + 1e-3 * variances.mean() + 1e-12) - digamma(freedom / 2) + np.log(freedom / 2)
+    floor = 1e-3 * variances.mean() + 1e-12
+    logs = np.log(variances + floor) - digamma(freedom / 2) + np.log(freedom / 2)
     terms = np.vander(np.log(sizes), 2 if len(sizes) > 10 else 1)
     trend = terms @ np.linalg.lstsq(terms, logs)[0]
     options = np.geomspace(1, min(MOST_WORTH, len(sizes)), 30)
-    worth = options[np.abs(polygamma(1, options / 2) + polygamma(1, freedom / 2) - np.var(logs - trend)).argmin()]
+    expected_scatter = polygamma(1, options / 2) + polygamma(1, freedom / 2)
+    worth = options[np.abs(expected_scatter - np.var(logs - trend)).argmin()]
     return np.exp(trend + digamma(worth / 2) - np.log(worth / 2)), float(worth)
 
 
@@ -63,32 +63,34 @@ def _evened(counts: np.ndarray, totals: np.ndarray, model: LinearModel) -> np.nd
     usual = 1 / np.mean(1 / totals)
     scaled = (counts + 0.5 * totals / totals.mean()) / totals * usual
     means = scaled.mean(1)
-    excess = (((scaled @ model.basis[:, 1:]) ** 2).mean(1) - means) / means**2
-    dispersion = max(np.median(excess), 1e-4)
+    variances = ((scaled @ model.basis[:, 1:]) ** 2).mean(1)
+    dispersion = max(np.median((variances - means) / means**2), 1e-4)
     return 2 * np.arcsinh(np.sqrt(dispersion * scaled)) / np.sqrt(dispersion)
 
 
-def _adjusted(counts: np.ndarray, totals: np.ndarray, model: LinearModel, rng: np.random.Generator) -> np.ndarray:
-    """Give each row its p-value, that adjusted for all rows, and its strength among them."""
+def _test(counts: np.ndarray, totals: np.ndarray, model: LinearModel, rng: np.random.Generator) -> np.ndarray:
+    """Give three numbers for each row: its p-value, that adjusted for all rows, and its strength among them."""
     parts = _evened(counts, totals, model) @ model.basis
-    sizes = counts.sum(1)
     squares = np.vecdot(parts, parts)
+    sizes = counts.sum(1)
     prior, worth = _prior((squares - parts[:, 0] ** 2) / model.freedom, sizes, model.freedom)
     freedom = model.freedom + worth
     weights = np.minimum(sizes / totals.sum(), 1 / 4) ** EMPHASIS
-
-    def t_values(effects: np.ndarray) -> np.ndarray:
-        return np.abs(effects) / np.sqrt((np.maximum(squares - effects**2, 0) + worth * prior) / freedom)
-
     grid = np.r_[0, np.geomspace(0.1, 1e3, 400)]
-    surprise = -stats.t.logsf(grid, freedom) - np.log(2)
-    turns = rng.normal(size=(ROTATIONS, model.basis.shape[1]))
-    turns /= np.linalg.norm(turns, axis=1, keepdims=True)
-    null = np.sort((np.interp(t_values(turns @ parts.T), grid, surprise) + np.log(weights)).max(1))
-    scores = np.interp(t_values(parts[:, 0]), grid, surprise) + np.log(weights)
-    bound = np.exp(-scores) * weights.sum()  # Bonferroni's, which has no floor
-    beaten = (ROTATIONS + 1 - np.searchsorted(null, scores)) / (ROTATIONS + 1)
-    return np.c_[np.exp(-scores) * weights, np.minimum(beaten, bound), scores]
+    surprises = -stats.t.logsf(grid, freedom) - np.log(2)
+
+    def strength(effects: np.ndarray) -> np.ndarray:
+        """Give log(weight / p-value)."""
+        variances = (np.maximum(squares - effects**2, 0) + worth * prior) / freedom
+        return np.interp(np.abs(effects) / np.sqrt(variances), grid, surprises) + np.log(weights)
+
+    directions = rng.normal(size=(ROTATIONS, model.basis.shape[1]))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    null = np.sort(strength(directions @ parts.T).max(1))
+    observed = strength(parts[:, 0])
+    beaten = (ROTATIONS + 1 - np.searchsorted(null, observed)) / (ROTATIONS + 1)
+    bonferroni = np.exp(-observed) * weights.sum()  # which has no floor
+    return np.c_[np.exp(-observed) * weights, np.minimum(beaten, bonferroni), observed]
 
 
 class Changes(NamedTuple):
@@ -112,22 +114,24 @@ def _effects(counts: np.ndarray, others: np.ndarray, model: LinearModel) -> tupl
 
 
 def _joined(
-    tree: Dendrogram, calls: list[int], signs: np.ndarray, sizes: np.ndarray, adjusted: np.ndarray
+    tree: Dendrogram, calls: list[int], rises: np.ndarray, sizes: np.ndarray, adjusted: np.ndarray
 ) -> list[int]:
     """Replace calls by a node above them that they mostly fill, all in one direction, and that is as clear itself."""
-    filled = np.zeros((len(sizes), 2))
-    worst = np.zeros(len(sizes))
-    filled[calls, signs.astype(int)] = sizes[calls]
-    worst[calls] = adjusted[calls]
+    called = np.zeros((len(sizes), 2))  # each node's cells in calls that fall, and in those that rise
+    called[calls, rises.astype(int)] = sizes[calls]
+    weakest = np.zeros(len(sizes))
+    weakest[calls] = adjusted[calls]
     for node, pair in enumerate(tree.children, tree.n_leaves):
-        filled[node] = filled[node] + filled[pair].sum(0)
-        worst[node] = max(worst[node], worst[pair].max())
-    is_whole = (filled.min(1) == 0) & (filled.max(1) > FILLED * sizes) & (adjusted <= np.maximum(worst, 1 / ROTATIONS))
+        called[node] += called[pair].sum(0)
+        weakest[node] = max(weakest[node], weakest[pair].max())
+    is_filled = (called.min(1) == 0) & (called.max(1) > FILLED * sizes)
+    is_clear = adjusted <= np.maximum(weakest, 1 / ROTATIONS)
     joined = []
     for call in calls:
         node = highest = call
         while (node := tree.parents[node]) >= 0:
-            highest = node if is_whole[node] and filled[node].max() > sizes[call] else highest
+            if is_filled[node] and is_clear[node] and called[node].max() > sizes[call]:
+                highest = node
         joined.append(highest)
     return list(dict.fromkeys(joined))
 
@@ -139,25 +143,33 @@ def find_changes(tree: Dendrogram, leaves: np.ndarray, model: LinearModel, rng: 
     """
     counts = left = tree.totals(leaves.astype(float))
     sizes = counts.sum(1)
-    found = np.full((len(counts), 3), np.nan)
     largest = np.argsort(-sizes, kind="stable")[:MAX_NODES]
-    largest = largest[(sizes[largest] >= LEAST_CELLS * leaves.shape[1]) & (2 * sizes[largest] <= sizes[-1])]
+    testable = largest[(sizes[largest] >= LEAST_CELLS * leaves.shape[1]) & (2 * sizes[largest] <= sizes[-1])]
+    results = np.full((len(counts), 3), np.nan)
+    p_values, adjusted, strengths = results.T
     calls: list[int] = []
-    while len(nodes := largest[(left[largest].sum(1) == sizes[largest]) & (sizes[largest] < 0.75 * left[-1].sum())]):
-        found[nodes] = _adjusted(left[nodes], np.maximum(left[-1], 1), model, rng)
-        found[nodes, 1] = np.maximum(found[nodes, 1], found[calls, 1].max(initial=0))
-        if found[best := nodes[found[nodes, 2].argmax()], 1] > LAST_CALL:
+    while True:
+        is_open = (left.sum(1) == sizes) & (sizes < 0.75 * left[-1].sum())  # intact, with cells to compare it with
+        if not len(nodes := testable[is_open[testable]]):
+            break
+        results[nodes] = _test(left[nodes], np.maximum(left[-1], 1), model, rng)
+        adjusted[nodes] = np.maximum(adjusted[nodes], adjusted[calls].max(initial=0))
+        best = nodes[strengths[nodes].argmax()]
+        if adjusted[best] > LAST_CALL:
             break
         calls.append(best)
-        left = tree.totals(leaves * (tree.nearest_above(np.array(calls))[: tree.n_leaves, None] < 0))
+        is_left = tree.nearest_above(np.array(calls))[: tree.n_leaves] < 0
+        left = tree.totals(leaves * is_left[:, None])
 
-    signs = _effects(counts[calls], left[-1] + 0 * counts[calls], model)[0] > 0
-    calls = _joined(tree, calls, signs, sizes, found[:, 1])
-    nodes = nodes[tree.nearest_above(np.array(calls, int))[nodes] < 0]
-    rest = [node for node in np.argsort(-found[:, 2]) if np.isfinite(found[node, 2]) and node not in calls]
+    changes, _ = _effects(counts[calls], left[-1], model)
+    calls = _joined(tree, calls, changes > 0, sizes, adjusted)
+    uncalled = nodes[tree.nearest_above(np.array(calls, int))[nodes] < 0]
+    rest = [node for node in np.argsort(-strengths) if np.isfinite(strengths[node]) and node not in calls]
     tested = np.array([*calls, *rest], int)
+
     explaining = np.full(tree.n_leaves, -1)
-    for place in np.flatnonzero(np.isin(tested, [*calls, *nodes]))[::-1]:
-        explaining[np.char.startswith(tree.names[: tree.n_leaves].astype(str), tree.names[tested[place]])] = place
-    change, margin = _effects(counts[tested], left[-1] - left[tested], model)
-    return Changes(tested, len(calls), change, margin, found[tested, 0], found[tested, 1], explaining)
+    leaf_names = tree.names[: tree.n_leaves].astype(str)
+    for place in np.flatnonzero(np.isin(tested, [*calls, *uncalled]))[::-1]:  # the strongest last, so that it stays
+        explaining[np.char.startswith(leaf_names, tree.names[tested[place]])] = place
+    changes, margins = _effects(counts[tested], left[-1] - left[tested], model)
+    return Changes(tested, len(calls), changes, margins, p_values[tested], adjusted[tested], explaining)

@@ -8,9 +8,8 @@ from hypercell._backend import map_blocks, softmax
 from hypercell._core.align.batch import PRIOR_CELLS
 from hypercell._core.clusters import Clusters, squared_distances
 from hypercell._core.sampling import split_by
-from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
+from hypercell._core.sizes import FEW_CLUSTERS, POPULATION_CELLS, SUMMARY_CELLS
 
-GROUPS = 20  # populations within which a channel's level is compared, as many as CytoNorm's users choose
 FLAT = 0.2  # a marker with this share of its spread in another batch, or less, was not stained
 
 
@@ -42,17 +41,20 @@ def offsets(
     """
     places = (places - places.mean(0)) / np.sqrt(places.var(0).sum())
     sample = places[:: len(places) // SUMMARY_CELLS + 1]
-    clusters = Clusters.of(sample, GROUPS, POPULATION_CELLS, np.random.default_rng(0))
+    clusters = Clusters.of(sample, FEW_CLUSTERS, POPULATION_CELLS, np.random.default_rng(0))
     sharpness = places.shape[1] / (2 * clusters.variance)
     membership = map_blocks(
-        lambda v: softmax(-sharpness * squared_distances(v, clusters.centers)), places, width=GROUPS
+        lambda v: softmax(-sharpness * squared_distances(v, clusters.centers)), places, width=FEW_CLUSTERS
     )
 
     shape = batch.max() + 1, strata.max() + 1
     used = np.flatnonzero(fitted)
-    parts = [used[rows] for rows in split_by(np.ravel_multi_index((batch[used], strata[used]), shape), np.prod(shape))]
+    pairs = np.ravel_multi_index((batch[used], strata[used]), shape)
+    parts = [used[rows] for rows in split_by(pairs, np.prod(shape))]
+    # These have the axes batch, stratum, cluster and channel.
     counts = np.array([membership[rows].sum(0) for rows in parts]).reshape(*shape, -1, 1) + 1e-9
-    means = np.array([membership[rows].T @ values[rows] for rows in parts]).reshape(*counts.shape[:3], -1) / counts
+    sums = np.array([membership[rows].T @ values[rows] for rows in parts]).reshape(*counts.shape[:3], -1)
+    means = sums / counts
     votes = counts * np.where(still, 1, 1e-3)[:, None, None, None]
     gaps = (votes * means).sum(0) / votes.sum(0) - means
     evidence = 1 / (1 / counts + 1 / (counts.sum(0) - counts + 1e-9))

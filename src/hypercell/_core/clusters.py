@@ -48,22 +48,6 @@ def lloyd(x: Array, centers: Array, n_steps: int = LLOYD_STEPS) -> tuple[Array, 
     return centers, group
 
 
-def spread_out(x: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Pick up to `size` distinct rows as k-means++ does, so that small distant groups are among them."""
-    norms = np.vecdot(x, x)
-    picked = [0]
-    gap = np.full(len(x), np.inf)
-    negligible = 1e-9 * norms.sum()
-    for draw in rng.random(size - 1):
-        to_last = norms + norms[picked[-1]] - 2 * (x @ x[picked[-1]])
-        gap = np.minimum(gap, np.maximum(to_last, 0))
-        running = np.cumsum(gap)
-        if running[-1] <= negligible:
-            break
-        picked.append(int(np.searchsorted(running, draw * running[-1])))
-    return np.array(picked)
-
-
 def principal_axes(v: np.ndarray) -> np.ndarray:
     """Return the principal axes of the rows of `v` as columns, the longest first."""
     centered = v - v.mean(0)
@@ -88,8 +72,11 @@ class Clusters:
     @classmethod
     def of(cls, x: np.ndarray, most: int, least_size: int, rng: np.random.Generator) -> Clusters:
         """Make up to `most` pieces, of at least `least_size` rows on average."""
+        from hypercell._core.seeding import spread_out
+
         n_clusters = int(np.clip(len(x) // least_size, 1, most))
-        centers, member = lloyd(x, x[spread_out(x, n_clusters, rng)])
+        seeds = spread_out(np.require(x, requirements=["C", "W"]), rng.random(n_clusters - 1))
+        centers, member = lloyd(x, x[seeds])
         used, member = np.unique(member, return_inverse=True)
         return cls(centers[used], member, x - centers[used][member])
 

@@ -16,7 +16,8 @@ from hypercell._adata.slots import spelled
 from hypercell._adata.table import Table
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session, to_host
-from hypercell._core.embed import SAMPLE_SIZE, embed_by_ranking, fit_spectral
+from hypercell._core.embed import embed_by_ranking, fit_spectral
+from hypercell._core.sizes import SUMMARY_CELLS
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -37,9 +38,9 @@ def _embed(
     if method == "neighbors":
         cloud = source.cloud(rows)
         return Table(to_host(embed_by_ranking(cloud, n_comps, np.random.default_rng(seed)))), Layout(RANKED_WIDTH)
-    sample = source.table.take(source.table.sample(SAMPLE_SIZE, seed, rows))
+    sample = source.table.take(source.table.sample(SUMMARY_CELLS, seed, rows))
     if not np.ptp(sample, axis=0).any():  # nearly all cells are copies of one
-        sample = source.table.take(np.unique(source.table.key, return_index=True)[1][:SAMPLE_SIZE])
+        sample = source.table.take(np.unique(source.table.key, return_index=True)[1][:SUMMARY_CELLS])
     model = Spectral(fit_spectral(sample, n_comps, curvature), None)
     return model.apply(source.table if rows is None else Table(source.table.take(rows))), model
 

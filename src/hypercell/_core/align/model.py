@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 
 import numpy as np
 
 from hypercell import geometry
-from hypercell._backend import Array, at_least, like, map_blocks, namespace, progress, softmax, to_host
+from hypercell._backend import Array, at_least, blocks, like, namespace, run_all, softmax, take, to_host
 from hypercell._core.sampling import split_by
 
 MAX_RADIUS = 9.0  # no cell is moved further than this from its target, to keep float64 accurate
@@ -73,17 +72,21 @@ class Alignment:
 
     def apply(self, x: Array, batch: np.ndarray) -> Array:
         """Move each row by its batch's map."""
-        result = namespace(x).asarray(x, copy=True)
-        moves = to_host(self.moves)
-        for b, rows in enumerate(progress(split_by(batch, len(moves)), "aligning")):
-            if moves[b] and len(rows):
-                rows = like(rows, x)
-                result[rows] = map_blocks(partial(self._move, b, x), rows, width=x.shape[1] + self.offsets.shape[1])
+        result, moves = namespace(x).empty_like(x), to_host(self.moves)
+
+        def fill(part: tuple[int, np.ndarray]) -> None:
+            b, rows = part[0], like(part[1], x)
+            result[rows] = self._move(b, take(x, rows)) if moves[b] else take(x, rows)
+
+        members = enumerate(split_by(batch, len(moves)))
+        width = max(self.gates.shape[1:])
+        parts = [(b, rows[block]) for b, rows in members if len(rows) for block in blocks(x, width, len(rows))]
+        run_all(fill, parts, x, "aligning")
         return result
 
-    def _move(self, b: int, x: Array, rows: Array) -> Array:
+    def _move(self, b: int, x: Array) -> Array:
         xp = namespace(x)
-        v = geometry.to_tangent(self.base[b], x[rows])
+        v = geometry.to_tangent(self.base[b], x)
         v = v @ self.linear[b] + self.shift[b] + softmax(v @ self.gates[b] + self.offsets[b]) @ self.local[b]
         excess = at_least(xp.sqrt(xp.vecdot(v, v)) / self.max_radius[b], 1.0)
         return geometry.from_tangent(self.target[b], v / excess[:, None])

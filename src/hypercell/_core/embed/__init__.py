@@ -1,7 +1,7 @@
 """Embedding Euclidean rows in hyperbolic space."""
 
 from hypercell._core.embed.ranking import embed_by_ranking
-from hypercell._core.embed.spectral import SAMPLE_SIZE, SpectralEmbedding, fit_spectral
+from hypercell._core.embed.spectral import SpectralEmbedding, fit_spectral
 from hypercell._core.embed.stress import Descent
 
-__all__ = ["SAMPLE_SIZE", "Descent", "SpectralEmbedding", "embed_by_ranking", "fit_spectral"]
+__all__ = ["Descent", "SpectralEmbedding", "embed_by_ranking", "fit_spectral"]

@@ -12,12 +12,10 @@ from hypercell._backend import Array, at_least, map_blocks, namespace, run_all, 
 from hypercell._core.clusters import squared_distances
 from hypercell._core.embed.stress import Descent
 from hypercell._core.sampling import inliers
+from hypercell._core.sizes import SUMMARY_CELLS
 
-SAMPLE_SIZE = 2000  # cells that the fit looks at: landmarks, and others to try them on
 FEW_LANDMARKS = 400  # fewer estimate the leading directions worse than PCA does
-FULL_RADIUS = 0.25  # RMS radius with all dimensions kept: more curvature only loses neighbours there
-RADII = (0.25, 0.7, 1.1, 1.6, 2.2)  # RMS radii tried in few dimensions
-NEIGHBOR_WORTH = 2.0  # in comparing them, 1% of neighbours is worth 2% of stress
+RADII = (0.25, 0.7, 1.1, 1.6, 2.2)  # RMS radii to try; with all dimensions kept, more than the first loses neighbours
 MAX_REACH = 5.0  # inputs are compressed past this scaled radius, and never get beyond 1.5 times it
 LANDMARK_DESCENT, CELL_DESCENT = Descent(60, 45), Descent(15, 11)  # half as many steps leave a tenth more stress
 
@@ -107,7 +105,7 @@ def _loss(model: SpectralEmbedding, x: np.ndarray) -> float:
     stress = np.sqrt(max(1 - np.vdot(true, fitted) ** 2 / (np.vdot(true, true) * np.vdot(fitted, fitted)), 1e-8))
     k = min(11, len(x))
     kept = (smallest(true, k)[:, 1:, None] == smallest(fitted, k)[:, None]).any(2).mean()
-    return np.log(stress) - NEIGHBOR_WORTH * np.log(kept + 1e-3)
+    return np.log(stress) - np.log(kept + 1e-3)
 
 
 def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> SpectralEmbedding:
@@ -115,8 +113,11 @@ def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> S
     x = sample[inliers(sample)]
     center = x.mean(0)
     radius = float(np.sqrt(x.var(0).sum()))
-    given = None if curvature is None else (abs(curvature) ** 0.5,)
+    radii = RADII if curvature is None else (abs(curvature) ** 0.5,)
     if n_comps == x.shape[1]:
-        return _fit_full(x, center, (given or (FULL_RADIUS,))[0] / radius, radius)
-    models = run_all(lambda size: _fit_few(x, center, size / radius, n_comps), given or RADII, x)
-    return models[0 if given else np.argmin(run_all(lambda model: _loss(model, x[-SAMPLE_SIZE // 2 :]), models, x))]
+        return _fit_full(x, center, radii[0] / radius, radius)
+    models = run_all(lambda size: _fit_few(x, center, size / radius, n_comps), radii, x)
+    if len(models) == 1:
+        return models[0]
+    trial = x[-SUMMARY_CELLS // 3 :]  # the landmarks are the first rows
+    return models[np.argmin(run_all(lambda model: _loss(model, trial), models, x))]

@@ -26,6 +26,7 @@ from hypercell._core.neighbors import (
     nearest_row,
     ordered_neighbors,
 )
+from hypercell._core.sizes import POPULATION_CELLS
 
 N_NEIGHBORS = 30  # with half as many, paths take detours and the global order suffers
 SKETCH = 6000  # cells; half as many lose some of the global order
@@ -67,7 +68,7 @@ def _pooled_graph(near: Neighbors, nearest: Array) -> Graph:
 
     The sketch's own neighbours would reach across gaps that all cells show, and the second level would tear there.
     """
-    some = slice(None, None, len(nearest) // (2 * N_NEIGHBORS * SKETCH) + 1)
+    some = slice(None, None, len(nearest) // (POPULATION_CELLS * SKETCH) + 1)
     ends = to_host(take(nearest, near.indices[some]))
     starts = np.broadcast_to(to_host(nearest[some])[:, None], ends.shape)
     between = starts != ends
@@ -80,7 +81,7 @@ def _pooled_graph(near: Neighbors, nearest: Array) -> Graph:
 
 def _finish(points: Array, graph: Graph) -> Array:
     if points.shape[1] == 2:
-        points = like(close_seams(to_host(points), graph.to_scipy()), points)
+        points = like(close_seams(to_host(points), graph), points)
     return geometry.from_ball(points)
 
 

@@ -12,15 +12,20 @@ def place(near: Neighbors, positions: Array, width: float) -> Array:
     """Put new cells, each on its own, where their neighbours are densest on a frozen map of Lorentz `positions`."""
     xp = namespace(positions)
 
-    def mode(indices: Array, distances: Array) -> Array:
-        weights = xp.astype(entropic_weights(distances), xp.float64)
+    def densest(indices: Array, weights: Array) -> Array:
         theirs = take(positions, indices)
-        costs = xp.log1p(xp.astype((pairwise_cosh(theirs, theirs) - 1) * (2 / width**2), xp.float32))
-        best = xp.argmin((costs @ xp.astype(weights, xp.float32)[..., None])[..., 0], axis=1)
-        here = theirs[xp.arange(len(best), device=best.device), best]
-        for _ in range(5):  # mean shift
+        squares = (pairwise_cosh(theirs, theirs) - 1) * (2 / width**2)
+        costs = xp.log1p(xp.astype(squares, weights.dtype)) @ weights[..., None]
+        return theirs[xp.arange(len(theirs), device=theirs.device), xp.argmin(costs[..., 0], axis=1)]
+
+    def mean_shift(here: Array, indices: Array, weights: Array) -> Array:
+        theirs = take(positions, indices)
+        for _ in range(5):
             chords = 2 * (pairwise_cosh(here[:, None], theirs) - 1)
             here = normalize(((weights[:, None] * similarity(chords, width**-2)) @ theirs)[:, 0])
         return here
 
-    return map_blocks(mode, near.indices, near.distances, width=near.indices.shape[1] ** 2)
+    k = near.indices.shape[1]
+    weights = entropic_weights(near.distances)
+    starts = map_blocks(densest, near.indices, weights, width=k * k // 4)
+    return map_blocks(mean_shift, starts, near.indices, weights, width=k)

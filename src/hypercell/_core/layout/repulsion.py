@@ -13,7 +13,7 @@ from hypercell._core.clusters import squared_distances
 from hypercell._core.layout.formulas import similarity
 from hypercell._settings import n_threads
 
-SPACING = 0.55  # of the grid, in kernel widths: coarser ones blur the repulsion between neighbours
+SPACING = 0.5  # of the grid, in kernel widths: coarser ones blur the repulsion between neighbours
 MARGIN = 1.25  # the grid's side over the disk's: it wraps round, but the kernel has faded by then
 NEGATIVES = 384  # random cells, drawn anew at each step
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 import numpy as np
 from scipy.stats import rankdata
 
+from hypercell._core.layout.formulas import RIM
 from hypercell._core.layout.optimizer import Tethers
 from hypercell._core.layout.paths import path_lengths
 from hypercell._core.lineage import Course, Tree
 from hypercell._core.neighbors import Cloud, Neighbors
 
 MEAN_DISTANCE = 2.4  # between cells: fills the disk without pressing them to its rim
-FARTHEST = 6.0  # no tether is longer, so that far outliers stay inside the rim
 STEM = 0.6  # the radius within which half of the fates have parted, so that a long stem leaves them room
-LAST_RADIUS = 0.92  # of the latest cells in a rooted map: near the rim, with room to spread
 
 
 def _pivot_mds(lengths: np.ndarray, n_comps: int, rng: np.random.Generator) -> np.ndarray:
@@ -40,7 +39,8 @@ def free_start(
     positive = lengths[lengths > 1e-10]
     outlying = 3 * np.quantile(positive, 0.9) if len(positive) else 1
     typical = np.minimum(lengths, outlying).mean()
-    lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), FARTHEST)
+    diameter = 4 * np.arctanh(RIM)
+    lengths = np.minimum(lengths * (MEAN_DISTANCE / typical), diameter)
     return _pivot_mds(lengths, n_comps, rng), Tethers.of(pivots, lengths)
 
 
@@ -62,7 +62,7 @@ def _fate_angles(course: Course, tree: Tree, ranks: np.ndarray, radii: np.ndarra
     angles = np.zeros(len(totals))
     for branch, parent in enumerate(tree.parents[1:], 1):
         fork = radii[course.time < tree.starts[branch]].max(initial=0)
-        opening = min(2 * (1 - fork / LAST_RADIUS), 1) ** 2  # a late fork would tear its branches off
+        opening = min(2 * (1 - fork / RIM), 1) ** 2  # a late fork would tear its branches off
         angles[branch] = angles[parent] + (wanted[branch] - wanted[parent]) * opening
     return angles[tree.leaves]
 
@@ -75,7 +75,7 @@ def rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Genera
     """
     connected = np.isfinite(course.time)
     ranks = (rankdata(np.where(connected, course.time, np.inf)) - 0.5) / len(connected)
-    radii = LAST_RADIUS * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2
+    radii = RIM * (ranks**0.5 + np.nan_to_num(course.time, nan=1)) / 2
 
     fates = np.nan_to_num(course.fates) ** 2
     angles = fates @ _fate_angles(course, tree, ranks, radii) / (fates.sum(1) + 1e-30)
@@ -84,7 +84,7 @@ def rooted_start(course: Course, tree: Tree, n_comps: int, rng: np.random.Genera
 
     usual_fork = np.median(tree.starts[tree.leaves])
     stem = radii[course.time < usual_fork].max(initial=0)
-    if STEM < stem < LAST_RADIUS:
-        radii = np.interp(radii, [0, stem, LAST_RADIUS], [0, STEM, LAST_RADIUS])
+    if STEM < stem < RIM:
+        radii = np.interp(radii, np.r_[0, stem, RIM], np.r_[0, STEM, RIM])
     start = radii[:, None] * directions + rng.normal(size=directions.shape) * 1e-2
     return start, Tethers.of(None, 2 * np.arctanh(radii)[:, None])

@@ -17,8 +17,9 @@ from hypercell._core.lineage.model import Lineage, flatten
 from hypercell._core.lineage.paths import Paths, concentrated, denoise, find_paths
 from hypercell._core.lineage.tree import Tree, grow, lasting_maxima
 from hypercell._core.sampling import inliers
+from hypercell._core.sizes import POPULATION_CELLS
 
-MAX_NODES, NODE_CELLS = 500, 15  # finer than any one graph, so that they lose nothing of the graphs' average
+MAX_NODES = 500  # finer than any one graph, so that they lose nothing of the graphs' average
 DETOUR = 2.0  # links, at which a fate is an eighth as likely; at 1, cells commit too early
 
 
@@ -58,7 +59,7 @@ def fit_lineage(
     center = sample.centers(np.zeros(len(sample), int), 1).points[0]
     x = flatten(sample.points, center, n_dims)
     matrix, cells, _ = denoise(x, np.arange(len(x)), rng)
-    nodes = Clusters.of(cells, MAX_NODES, int(np.clip(len(cells) // 100, 1, NODE_CELLS)), rng)
+    nodes = Clusters.of(cells, MAX_NODES, int(np.clip(len(cells) // 100, 1, POPULATION_CELLS)), rng)
     paths = find_paths(x, flatten(root, center, n_dims), nodes.member, rng)
 
     if tips is None:

@@ -17,7 +17,6 @@ from hypercell._core.lineage.paths import Paths
 DEPTH = 0.25  # of the valley behind a tip, over a link plus the way across it; noise on a line or ball makes less
 KEPT = 0.8  # a tip with this share of that depth in most resamples is reported, with its low support
 VOID = 0.45  # the share of the way to a tip that may have no cells; between mature types there is more
-LEAD = 0.5  # links for which branches still touch after they have parted
 
 
 @dataclass(frozen=True)
@@ -108,13 +107,12 @@ def grow(paths: Paths, tips: np.ndarray) -> Tree:
     forks = np.minimum(times[:, None], times) - _between(paths.valleys, tips, tips)  # their times, in each resample
     usual_forks = np.median(forks, axis=0)
     latest = usual_forks.max()
-    lead = LEAD * paths.step
     branches: list[tuple[int, float, float]] = []
     leaves = np.zeros(len(tips), int)
 
     def add(clade: ClusterNode, parent: int, start: float) -> None:
-        end = max(latest - clade.dist - lead, 0)
-        if clade.is_leaf() or parent < 0 or end > start + lead:  # a shorter branch is part of its parent's fork
+        end = max(latest - clade.dist, 0)
+        if clade.is_leaf() or parent < 0 or end > start:  # forks at one time are one
             branches.append((parent, start, _support(clade, found, forks)))
             parent = len(branches) - 1
             start = end

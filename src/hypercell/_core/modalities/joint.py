@@ -54,18 +54,18 @@ def _canonical(sides: list[Side], plans: Plans, ridge: float) -> list[Affine]:
     """Find the directions of each side's components that correlate best under the plans (Kettenring 1971)."""
     means, whitenings, prototypes = [], [], []
     for side, masses in zip(sides, _masses(sides, plans), strict=True):
-        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(side.cells.T, aweights=side.weights(masses))))
+        covariance = np.atleast_2d(np.cov(side.cells.T, aweights=side.weights(masses)))
+        values, vectors = np.linalg.eigh(covariance)
         means.append(side.weights(masses) @ side.cells)
         whitenings.append(vectors / np.sqrt(values + ridge * values.mean()))
         prototypes.append((side.means(side.cells) - means[-1]) @ whitenings[-1])
     blocks = [[np.zeros((p.shape[1], q.shape[1])) for q in prototypes] for p in prototypes]
     for (i, j), plan in plans.items():
         blocks[i][j] = prototypes[i].T @ plan @ prototypes[j]
-    values, vectors = (part[..., ::-1][..., :N_COMPS] for part in np.linalg.eigh(np.block(blocks), UPLO="U"))
-    values = np.sqrt(np.maximum(values, 1e-12))
-    parts = np.split(
-        vectors * values * np.sqrt(len(sides) / (values @ values)), np.cumsum([len(m) for m in means])[:-1]
-    )
+    values, vectors = np.linalg.eigh(np.block(blocks), UPLO="U")
+    weights = np.maximum(values[::-1][:N_COMPS], 1e-12)
+    vectors = vectors[:, ::-1][:, :N_COMPS] * np.sqrt(len(sides) * weights / weights.sum())
+    parts = np.split(vectors, np.cumsum([len(mean) for mean in means])[:-1])
     return [(w @ part, mean @ w @ part) for mean, w, part in zip(means, whitenings, parts, strict=True)]
 
 
@@ -122,9 +122,9 @@ def fit_joint(sides: list[Side], rng: np.random.Generator) -> Joint:
     maps = []
     cells = []
     weight = np.sqrt(LINKS_IN_SPACE / (1 - LINKS_IN_SPACE))
-    for side, (own, center), (scales, mean) in zip(
-        sides, _canonical(sides, plans, ridge), _linked(sides, plans), strict=True
-    ):
+    by_directions = _canonical(sides, plans, ridge)
+    by_links = _linked(sides, plans)
+    for side, (own, center), (scales, mean) in zip(sides, by_directions, by_links, strict=True):
         maps.append((np.hstack([side.axes @ own, weight * side.links @ scales]), np.r_[center, weight * mean]))
         cells.append(np.hstack([side.cells @ own, weight * side.linked @ scales]) - maps[-1][1])
     axes = principal_axes(np.vstack(cells))[:, :N_COMPS]

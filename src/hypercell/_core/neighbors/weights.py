@@ -77,5 +77,5 @@ def vote(near: Neighbors, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.stack([theirs[np.arange(len(theirs)), support.argmax(1)], np.minimum(support.max(1), 1)], axis=1)
 
     weights = entropic_weights(near.distances)
-    winners, shares = map_blocks(count, to_host(near.indices), to_host(weights), width=k * k).T
+    winners, shares = map_blocks(count, to_host(near.indices), to_host(weights), width=k * k // 4).T
     return winners.astype(int), shares

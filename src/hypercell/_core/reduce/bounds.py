@@ -49,8 +49,11 @@ def _bisect(x: np.ndarray, rows: np.ndarray, n_parts: int, bounds: Bounds) -> li
         along = centered @ (along @ centered / (along @ along + 1e-30))
     order = np.argsort(along, kind="stable")
     right = n_parts - left
-    cuts = np.arange(max(left * bounds[0], n - right * bounds[1]), min(left * bounds[1], n - right * bounds[0]) + 1)
-    cut = cuts[(np.cumsum(along[order])[cuts - 1] ** 2 / cuts / (n - cuts)).argmax()]  # the most variance between
+    first = max(left * bounds[0], n - right * bounds[1])
+    last = min(left * bounds[1], n - right * bounds[0])
+    cuts = np.arange(first, last + 1)
+    variance_between = np.cumsum(along[order])[cuts - 1] ** 2 / cuts / (n - cuts)
+    cut = cuts[variance_between.argmax()]
     return _bisect(x, rows[order[:cut]], left, bounds) + _bisect(x, rows[order[cut:]], right, bounds)
 
 
@@ -73,9 +76,8 @@ def repair(points: Array, given: Array, n_prototypes: int, bounds: Bounds) -> Ar
         nearest = np.argsort(gaps)
         totals = np.cumsum(sizes[nearest], dtype=float)
         pool = nearest[: np.argmax((totals >= pooled * bounds[0]) & (totals <= pooled * bounds[1])) + 1]
-        for j, rows in zip(
-            pool, _bisect(x, np.concatenate([members[j] for j in pool]), len(pool), bounds), strict=True
-        ):
+        cells = np.concatenate([members[j] for j in pool])
+        for j, rows in zip(pool, _bisect(x, cells, len(pool), bounds), strict=True):
             members[j] = rows
             assignment[rows] = j
             sizes[j] = len(rows)

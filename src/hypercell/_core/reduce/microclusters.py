@@ -44,7 +44,8 @@ def _sow(x: Array, n_seeds: int, rng: np.random.Generator) -> tuple[Array, int]:
         strays = rng.permutation(np.argpartition(gaps, -n_strays)[-n_strays:])
         seeds = np.r_[seeds, strays[::3]]
         strays = like(strays, x)
-        second = search(cloud[strays[::3]], cloud[strays], k := min(3, len(strays[::3])))
+        k = min(3, len(strays[::3]))
+        second = search(cloud[strays[::3]], cloud[strays], k)
         closer = second.distances[:, 0] < near.distances[strays, 0]
         options[strays, -k:] = second.indices + n_seeds
         options[strays, 0] = xp.where(closer, second.indices[:, 0] + n_seeds, options[strays, 0])

@@ -14,12 +14,12 @@ from hypercell import geometry
 from hypercell._backend import Array, at_least, namespace
 
 KERNELS = ("student", "gaussian", "inner_product")
-WIDTH, ROOMY = 0.1, 150  # of the kernel in the hyperbolic plane, for up to so many prototypes
+WIDTH = 1.2  # of the kernel in the hyperbolic plane, times the root of the number of prototypes
 
 
 def plane_width(n_prototypes: int) -> float:
     """Narrow the kernel as prototypes get denser, or their best layout would lie at the rim."""
-    return WIDTH * min(ROOMY / n_prototypes, 1) ** 0.5
+    return WIDTH / n_prototypes**0.5
 
 
 def grid(n_rows: int, n_columns: int) -> np.ndarray:

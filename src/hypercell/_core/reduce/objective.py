@@ -12,7 +12,7 @@ from hypercell._core.neighbors import Graph
 from hypercell._core.reduce.model import Model
 
 PARTNERS, STEP_PARTNERS = 1000, 200  # for a value, and for a step, whose errors average out
-STEPS = 12  # on the positions, in each round
+STEPS = 8  # on the positions, in each round
 RATE = 0.03  # of flat positions' spread, at first; hyperbolic ones start at a kernel's width
 
 
@@ -67,7 +67,8 @@ class Objective:
             first = value @ weights, slope @ moments
             return first + ((value**2 @ weights, 2 * (value * slope) @ moments) if needs_a else first)
 
-        sums = list(map(xp.concat, zip(*map(against_partners, blocks(a, 4 * len(others))), strict=True)))
+        parts = map(against_partners, blocks(a, len(others)))
+        sums = list(map(xp.concat, zip(*parts, strict=True)))
         if not isinstance(part, Graph):
             value, slope = model.link(a @ b.T)
             return _Sums(xp.vecdot(part, value), (part * slope) @ b, *sums)
@@ -76,9 +77,7 @@ class Objective:
             return part.row_sums(values), replace(part, weights=slopes).times(b)
 
         arguments = xp.einsum("ij,ij->i", take(a, part.sources), take(b, part.indices))
-        if len(others) < len(
-            b
-        ):  # without linked pairs' exact terms, all that is not in the sample would crowd together
+        if len(others) < len(b):  # without linked pairs' exact terms, all but the sample would crowd together
             value, slope = model.similarity(arguments)
             missed = take(self.masses - stand_ins, part.indices)
             exact: tuple[Array, ...] = along_edges(missed * value, missed * slope)
@@ -96,7 +95,8 @@ class Objective:
         stand_ins = xp.zeros_like(h)
         stand_ins[partners] = h[partners] / xp.sum(h[partners])
         sum_up = partial(self._sums, *model.lift(z), partners, stand_ins)
-        sums = _Sums(*map(xp.concat, zip(*run_all(lambda block: sum_up(*block), self._blocks, z), strict=True)))
+        parts = run_all(lambda block: sum_up(*block), self._blocks, z)
+        sums = _Sums(*map(xp.concat, zip(*parts, strict=True)))
         total, (per_z, per_a, per_b) = model.combine(h @ sums.kernel, h @ sums.square, xp.sum(sums.link))
         spread = h[:, None] * (per_z * sums.kernel_slope + per_a * sums.square_slope)
         crowding = per_z * sums.kernel + per_a * sums.square
@@ -116,4 +116,5 @@ class Objective:
                 velocity, mean_square, gradient, xp.vecdot(gradient, gradient)[:, None]
             )
             z = self.model.descend(z, direction * (-length * (1 - step / STEPS) * warm_up(step)))
-        return found if (found := self(z)).value < start.value else start
+        found = self(z)
+        return found if found.value < start.value else start

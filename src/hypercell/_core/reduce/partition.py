@@ -35,8 +35,8 @@ def reassign(
     centers, sizes = group_centers(x, assignment, n_prototypes)
     wanted = xp.empty_like(assignment)
     own, least = xp.empty_like(x[:, 0]), xp.empty_like(x[:, 0])
-    small = argsort(sizes)[:SMALLEST]
-    small, their_centers = xp.astype(small, assignment.dtype), centers[small]
+    small = xp.astype(argsort(sizes)[:SMALLEST], assignment.dtype)
+    their_centers = centers[small]
 
     def choose(rows: slice) -> None:
         rare = small[nearest_center(x[rows], their_centers)]

@@ -80,9 +80,8 @@ def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.G
     if model.kernel == "inner_product":
         coarse = plan.objective.coarse
         root = np.sqrt(to_host(plan.objective.masses))[:, None]
-        values, vectors = np.linalg.eigh(
-            (coarse.to_scipy().toarray() if isinstance(coarse, Graph) else to_host(coarse)) / root / root.T
-        )
+        coarse = coarse.to_scipy().toarray() if isinstance(coarse, Graph) else to_host(coarse)
+        values, vectors = np.linalg.eigh(coarse / root / root.T)
         z = (vectors * np.sqrt(np.maximum(values, 0)) / root)[:, ::-1][:, :n_comps]
         return like(np.pad(z, ((0, 0), (0, n_comps - z.shape[1]))), x)
     origin = like(geometry.origin(n_comps), x)

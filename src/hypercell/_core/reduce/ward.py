@@ -7,8 +7,6 @@ from typing import NamedTuple
 from hypercell._backend import Array, argsort, map_blocks, namespace, segment_argmin, segment_sum, take
 from hypercell._core.neighbors import Cloud, search
 
-MERGING_SHARE = 0.5  # only clusters with a cost under this quantile merge in a round; if all did, rare types would go
-
 
 def _distinct_pairs(a: Array, b: Array, n: int) -> tuple[Array, Array]:
     xp = namespace(a)
@@ -52,15 +50,14 @@ def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int,
 
     cost = map_blocks(ward, *pairs, width=means.shape[1])
     edges = xp.arange(len(cost), device=cost.device)
-    choice = (
-        segment_argmin(xp.reshape(xp.stack([cost, cost], axis=1), (-1,)), xp.reshape(xp.stack(pairs, axis=1), (-1,)), k)
-        // 2
-    )
-    best = xp.sort(cost[choice[choice < len(cost)]], stable=False)
-    (mutual,) = xp.nonzero(
-        (choice[pairs[0]] == edges) & (choice[pairs[1]] == edges) & (cost <= best[int(MERGING_SHARE * len(best))])
-    )
-    mutual = mutual[argsort(cost[mutual])[: (k - n_prototypes + 2) // 3]]  # ever fewer, so the last merges are in order
+    ends = xp.reshape(xp.stack(pairs, axis=1), (-1,))
+    choice = segment_argmin(xp.repeat(cost, 2), ends, k) // 2  # each cluster's cheapest edge
+    chosen_costs = xp.sort(cost[choice[choice < len(cost)]], stable=False)
+    is_cheap = cost <= chosen_costs[len(chosen_costs) // 2]  # if the dearer half merged too, rare types would go
+    is_mutual = (choice[pairs[0]] == edges) & (choice[pairs[1]] == edges)
+    (mutual,) = xp.nonzero(is_mutual & is_cheap)
+    most_merges = (k - n_prototypes + 2) // 3  # ever fewer, so that the last merges are in order
+    mutual = mutual[argsort(cost[mutual])[:most_merges]]
     label = xp.arange(k, device=cost.device)
     label[pairs[1][mutual]] = pairs[0][mutual]
     return label
