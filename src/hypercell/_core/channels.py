@@ -8,9 +8,10 @@ from hypercell._backend import map_blocks, softmax
 from hypercell._core.align.batch import PRIOR_CELLS
 from hypercell._core.clusters import Clusters, squared_distances
 from hypercell._core.sampling import split_by
-from hypercell._core.sizes import FEW_CLUSTERS, POPULATION_CELLS, SUMMARY_CELLS
+from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
 FLAT = 0.2  # a marker with this share of its spread in another batch, or less, was not stained
+GROUPS = 20  # populations within which a channel's level is compared, as many as CytoNorm's users choose
 
 
 def keep_zeros(measured: np.ndarray, changes: np.ndarray) -> np.ndarray:
@@ -41,10 +42,10 @@ def offsets(
     """
     places = (places - places.mean(0)) / np.sqrt(places.var(0).sum())
     sample = places[:: len(places) // SUMMARY_CELLS + 1]
-    clusters = Clusters.of(sample, FEW_CLUSTERS, POPULATION_CELLS, np.random.default_rng(0))
+    clusters = Clusters.of(sample, GROUPS, POPULATION_CELLS, np.random.default_rng(0))
     sharpness = places.shape[1] / (2 * clusters.variance)
     membership = map_blocks(
-        lambda v: softmax(-sharpness * squared_distances(v, clusters.centers)), places, width=FEW_CLUSTERS
+        lambda v: softmax(-sharpness * squared_distances(v, clusters.centers)), places, width=GROUPS
     )
 
     shape = batch.max() + 1, strata.max() + 1

@@ -14,10 +14,10 @@ from hypercell._core.clusters import squared_distances
 from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
 UNEVEN = 64, 84, 104, 124, 144  # clusters, by turn: so fine that composition leaves no gap within them
-REPLICATES = 1, 2, 4, 8, 16, 32  # controls are the same material, so that any gap between them is a batch effect
+REPLICATES = 1, 2, 4, 8, 16, 32, 32  # controls are the same material, so any gap between them is a batch effect
 STIFFNESS = 0.03  # the price of strain between neighbouring cells
 WARPED = 0.1  # times that price, between frames that were embedded apart
-YIELD, HARDENING = 0.44, 6  # that price doubles once distances to neighbours change by this share of their spacing
+YIELD, HARDENING = 0.45, 9  # that price doubles once distances to neighbours change by this share of their spacing
 OUTLYING = 4.0  # a cluster that would move this many times the usual misfit is as likely to be another type
 FARTHEST = 18.0  # the squared move, in variances, beyond which a query's cluster is a new type and is not drawn in
 RIDGE = 0.0015  # keeps the field small where no cluster asks for it
@@ -105,6 +105,12 @@ def _ridge(field: Field, n_cells: int) -> np.ndarray:
     return np.diag(ridge)
 
 
+def _levels(n_cells: int, is_alike: bool) -> list[int]:
+    """List the numbers of clusters, by turn. Chasing the noise in small ones would shrink a treatment."""
+    most = n_cells // (3 * POPULATION_CELLS) + 1
+    return [min(n_clusters, most) for n_clusters in REPLICATES] if is_alike else list(UNEVEN)
+
+
 def bend(
     batch: Batch, rigid: np.ndarray, start: np.ndarray, target: Target, bending: Bending, rng: np.random.Generator
 ) -> tuple[Field, float]:
@@ -124,11 +130,12 @@ def bend(
     shared = slice(None) if is_shared.all() else is_shared  # which copies nothing
     variance = target.compare(cells.at(start)[shared]).variance
     prior = _ridge(field, n) + RIDGE / variance * gram
-    usual = np.inf if bending.warped else variance  # no gap between such frames is too large to be believed
+    is_alike = bending.replicates or bending.warped  # in composition, so that no gap is too large to be believed
+    usual = np.inf if is_alike else variance
     farthest = FARTHEST if bending.query else np.inf
     stiffness = STIFFNESS * bending.stiffness * (WARPED if bending.warped else 1)
     hardening = 1.0
-    for level, n_clusters in enumerate(REPLICATES if bending.replicates or bending.warped else UNEVEN):
+    for level, n_clusters in enumerate(_levels(n, is_alike)):
         # At first only the others are clustered, so that a type with an effect of its own still finds its counterpart.
         finer = Target(target.others, n_clusters, rng, cells.at(places)[shared] if level else None)
         for _ in range(2):

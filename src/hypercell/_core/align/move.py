@@ -92,8 +92,7 @@ def fit_move(batch: Batch, others: Cells, beside: Move, bending: Bending | None,
     is_tested = best is not staying and (is_far or best.left.loss > unmatched / 2)
     is_guess = is_tested and _mirror_misfit(best.move.of(sample), target) - best.left.loss < CONVINCING
     is_query = bending is not None and bending.query
-    n_shared = min(batch.n_populations, best.left.coverage * target.room.sum())
-    is_sorted = n_shared < SORTED and best.left.coverage < 3 / 4
+    is_sorted = batch.n_populations < SORTED and best.left.coverage < 3 / 4
     is_held = is_far and is_sorted and (is_guess or is_query)  # it may as well be other types, so it stays
     if is_held or (is_guess and not is_far):
         best = staying

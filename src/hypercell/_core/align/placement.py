@@ -13,9 +13,15 @@ from hypercell._core.align.move import Move, fit_move
 from hypercell._core.sizes import SUMMARY_CELLS
 
 
-def _spanning_tree(batches: Sequence[Batch], reference: int | None) -> dict[int, int | None]:
+def _richness(batch: Batch, replicates: bool) -> tuple[int, float]:
+    """Count strata, and then populations. Controls all have the same ones, and the widest shows them best."""
+    cells = batch.cells
+    return len(np.unique(cells.strata)), cells.points.var(0).sum() if replicates else batch.n_populations
+
+
+def _spanning_tree(batches: Sequence[Batch], reference: int | None, replicates: bool) -> dict[int, int | None]:
     """Give each batch the nearest earlier one, from the richest on."""
-    richness = [(len(np.unique(batch.cells.strata)), batch.n_populations) for batch in batches]
+    richness = [_richness(batch, replicates) for batch in batches]
     waiting = sorted(range(len(batches)), key=lambda b: (b == reference, richness[b]), reverse=True)
     nearest: dict[int, tuple[float, int | None]] = dict.fromkeys(waiting, (np.inf, None))
     parents = {}
@@ -42,7 +48,7 @@ def _waves(parents: dict[int, int | None], sizes: list[int]) -> Iterator[list[in
 
 def place_all(batches: Sequence[Batch], reference: int | None, bending: Bending | None, seed: int) -> list[Move]:
     """Place the batches. The first stays where it is, as does one that shares no stratum with those before it."""
-    parents = _spanning_tree(batches, reference)
+    parents = _spanning_tree(batches, reference, bending is not None and bending.replicates)
     points = batches[0].cells.points
     moves: dict[int, Move] = {}
     placed: dict[int, Cells] = {}

@@ -33,9 +33,10 @@ class Joint:
     guessed: list[tuple[int, int]]  # the pairs that nothing joins
 
     def place(self, rows: np.ndarray, side: int) -> np.ndarray:
-        """Map rows of a side's features, dense or sparse."""
+        """Map rows of a side's features, dense or sparse. Links compare directions, and shapes compare lengths too."""
         matrix, offset = self.maps[side]
-        return directions(rows @ matrix - offset)
+        placed = rows @ matrix - offset
+        return directions(placed) if self.agreement else placed
 
     def mismatch(self, side: int) -> np.ndarray:
         """Give each prototype its squared distance to the other sides' prototypes, in units of the usual one."""

@@ -12,19 +12,34 @@ from hypercell._backend import Array, at_least, like, namespace, require_memory,
 from hypercell._core.neighbors import Cloud, Graph, Neighbors, entropic_graph, perplexity
 from hypercell._core.sizes import N_COMPS
 
+NEAREST = 7  # cells whose prototypes a cell may join; those that merely reach out to it would draw it into a rare type
+
+
+def _strongest(graph: sparse.csr_array) -> np.ndarray:
+    """List each row's heaviest edges, repeating the row itself where it has too few."""
+    rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+    order = np.lexsort((-graph.data, rows))
+    place = np.arange(graph.nnz) - graph.indptr[rows]
+    kept = place < NEAREST
+    nearest = np.tile(np.arange(graph.shape[0])[:, None], NEAREST)
+    nearest[rows[kept], place[kept]] = graph.indices[order][kept]
+    return nearest
+
 
 @dataclass(frozen=True)
 class Sparse:
     """A symmetric, non-negative affinity. The matrix C of mean 1 is n times this graph, whose mean row sums to 1."""
 
     graph: Graph
+    nearest: Array  # the cells that are most like each cell, in order
 
     @classmethod
     def of(cls, matrix: sparse.csr_array, where: Array) -> Sparse:
         """Symmetrise and scale a SciPy matrix, and put it where the array `where` is."""
         both = sparse.csr_array(matrix + matrix.T)
         graph = Graph.from_scipy((both * (both.shape[0] / both.sum(dtype=float))).astype(np.float32))
-        return cls(Graph(*(like(part, where) for part in (graph.indptr, graph.indices, graph.weights))))
+        parts = (like(part, where) for part in (graph.indptr, graph.indices, graph.weights))
+        return cls(Graph(*parts), like(_strongest(both), where))
 
     def constant(self, loss: str) -> float:
         """Return the part of the objective that no plan or position changes."""
@@ -156,7 +171,7 @@ AFFINITIES = ("entropic", "symmetric_entropic", *SPECTRAL)
 def make_affinity(name: str, cloud: Cloud, near: Neighbors) -> Sparse | LowRank:
     """Build one of `AFFINITIES`."""
     if name == "entropic":
-        return Sparse(entropic_graph(near))
+        return Sparse(entropic_graph(near), near.indices[:, :NEAREST])
     if name == "symmetric_entropic":
         return Sparse.of(symmetric_entropic(cloud, near, perplexity(near.indices.shape[1])), cloud.points)
     factor = SPECTRAL[name](cloud, near)

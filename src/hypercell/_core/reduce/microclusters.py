@@ -17,10 +17,8 @@ from hypercell._core.reduce.bounds import Bounds
 from hypercell._core.reduce.partition import reassign
 from hypercell._core.sampling import members
 
-MICROCLUSTERS, LEAST_MICROCLUSTERS = (
-    8,
-    12_000,
-)  # for each prototype, and in all; fewer cost purity, and fewer cells are quick anyway
+MICROCLUSTERS = 8  # for each prototype; fewer cost purity
+LEAST_MICROCLUSTERS = 12_000  # so few are quick anyway
 OPTIONS = 5  # microclusters near a cell, whose prototypes it may join
 
 

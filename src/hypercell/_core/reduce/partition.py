@@ -63,5 +63,5 @@ def partition_cells(x: Array, graph: Graph, links: Array, n_prototypes: int, bou
     noise = x[some] - xp.mean(x[links[some]], axis=1)
     smooth = graph.smoothed(x, SMOOTHING_STEPS) @ like(whitening(to_host(noise)), x)
     sparsity = map_blocks(lambda own, far: xp.sum((own - take(x, far)) ** 2, axis=1), x, links[:, -1], width=x.shape[1])
-    found = agglomerate(smooth, xp.ones_like(sparsity), links, sparsity, n_prototypes, bounds[1])
+    found = agglomerate(smooth, xp.ones_like(sparsity), links, sparsity, n_prototypes, bounds)
     return reassign(smooth, found, links, found, n_prototypes, bounds)[0]

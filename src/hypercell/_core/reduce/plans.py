@@ -91,12 +91,12 @@ class HardPlan:
         return xp.concat(own)
 
     def _local_moves(self, found: Evaluation, rows: slice, part: Graph) -> tuple[Array, Array]:
-        """Price, for each cell, the prototypes that hold at least a quarter as much of its affinity as the best one."""
+        """Price, for each cell, its own prototype and those of its nearest cells."""
         z, model = found.positions, self.problem.model
         xp, (a, b) = namespace(z), model.lift(z)
         is_own = part.indices == self.assignment[rows][part.sources]
-        strongest = part.weights[segment_argmin(-part.weights, part.sources, len(part))]
-        (options,) = xp.nonzero(is_own | (4 * part.weights >= strongest[part.sources]))
+        nearby = take(self.assignment, cast(Sparse, self.problem.affinity).nearest[rows])
+        (options,) = xp.nonzero(is_own | xp.any(take(nearby, part.sources) == part.indices[:, None], axis=1))
         cells, offered = part.sources[options], part.indices[options]
 
         # Each option is priced against every link of its cell.
@@ -146,6 +146,8 @@ class HardPlan:
         z = found.positions
         wanted, gain = self.best_moves(found)
         cells = allowed_moves(self.assignment, wanted, gain, self.problem.n_prototypes, self.problem.bounds)
+        if self.problem.local:  # neighbours that all move at once undo each other's gains
+            cells = cells[: (len(cells) + 1) // 2]
         for halving in range(min(HALVINGS, len(cells).bit_length())):
             moving = cells[: len(cells) >> halving]
             assignment = namespace(z).asarray(self.assignment, copy=True)

@@ -23,16 +23,6 @@ from hypercell._core.sampling import members
 from hypercell._core.sizes import LINKS, NEIGHBORS
 
 
-def _strongest(graph: sparse.csr_array) -> np.ndarray:
-    """List each row's heaviest edges, repeating the row itself where it has too few."""
-    rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
-    order = np.lexsort((-graph.data, rows))
-    place = np.arange(graph.nnz) - graph.indptr[rows]
-    links = np.tile(np.arange(graph.shape[0])[:, None], LINKS)
-    links[rows[place < LINKS], place[place < LINKS]] = graph.indices[order][place < LINKS]
-    return links
-
-
 def _by_group(partition: Callable[[Any, int], Array], group: np.ndarray, counts: np.ndarray, where: Array) -> Array:
     """Label the prototypes that `partition(rows, count)` makes of each group."""
     assignment = like(np.cumsum([0, *counts])[group], where)
@@ -50,8 +40,8 @@ def assign_cells(
         part = cloud[rows]
         whole = isinstance(rows, slice)
         if not isinstance(near, Neighbors) and (given := near if whole else near[to_host(rows)][:, to_host(rows)]).nnz:
-            graph = Sparse.of(given, cloud.points).graph
-            return partition_cells(part.flat(), graph, like(_strongest(graph.to_scipy()), cloud.points), count, bounds)
+            similar = Sparse.of(given, cloud.points)
+            return partition_cells(part.flat(), similar.graph, similar.nearest, count, bounds)
         own = near if whole and isinstance(near, Neighbors) else find_neighbors(part, min(NEIGHBORS, len(part) - 1))
         return partition_cells(part.flat(), entropic_graph(own), own.indices, count, bounds)
 
@@ -64,10 +54,9 @@ def assign_microclusters(microclusters: Microclusters, near: Neighbors, counts: 
     def partition(rows: Array | slice, count: int) -> Array:
         x = microclusters.means[rows]
         own = near if len(counts) == 1 else find_neighbors(Cloud(x, hyperbolic=False), min(LINKS, len(x) - 1))
-        sizes = microclusters.sizes[
-            rows
-        ]  # sparsity is left out: among microclusters it mostly tells which are small, and so noisy
-        return agglomerate(x @ microclusters.whitening, sizes, own.indices[:, :LINKS], 0 * sizes + 1, count, bounds[1])
+        sizes = microclusters.sizes[rows]
+        sparsity = 0 * sizes + 1  # left out: among microclusters it mostly tells which are small, and so noisy
+        return agglomerate(x @ microclusters.whitening, sizes, own.indices[:, :LINKS], sparsity, count, bounds)
 
     return _by_group(partition, microclusters.group, counts, microclusters.means)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hypercell._backend import Array, argsort, map_blocks, namespace, segment_argmin, segment_sum, take
 from hypercell._core.neighbors import Cloud, search
+from hypercell._core.reduce.bounds import Bounds
 
 
 def _distinct_pairs(a: Array, b: Array, n: int) -> tuple[Array, Array]:
@@ -32,7 +33,7 @@ class _Totals(NamedTuple):
     cells: Array
 
 
-def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int, most: int) -> Array:
+def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int, bounds: Bounds) -> Array:
     """Join the cheapest clusters that choose each other."""
     xp = namespace(totals.cells)
     k = len(totals.cells)
@@ -46,7 +47,8 @@ def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int,
         second = sizes[b]
         cost = (xp.vecdot(gap, gap) + 1e-12) * (first * second / (first + second))
         cost = cost * xp.sqrt(sparsity[a] + sparsity[b])  # rare types are sparse, and this keeps them apart longer
-        return xp.where(first + second > most, cost * 1e6, cost)
+        cost = xp.where(first + second < 2 * bounds[0], cost / 2, cost)  # too few for two prototypes
+        return xp.where(first + second > bounds[1], cost * 1e6, cost)
 
     cost = map_blocks(ward, *pairs, width=means.shape[1])
     edges = xp.arange(len(cost), device=cost.device)
@@ -63,7 +65,7 @@ def _merge_round(totals: _Totals, pairs: tuple[Array, Array], n_prototypes: int,
     return label
 
 
-def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototypes: int, most: int) -> Array:
+def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototypes: int, bounds: Bounds) -> Array:
     """Merge rows, which stand for `sizes` cells, along their `links`. `sparsity` is a row's squared gap to others."""
     xp, k = namespace(x), len(x)
     radius = xp.sqrt(xp.mean(xp.vecdot(x, x))) + 1e-30
@@ -83,5 +85,5 @@ def agglomerate(x: Array, sizes: Array, links: Array, sparsity: Array, n_prototy
             two = xp.astype(search(centers, centers[alone], 2, recall=1).indices, xp.int64)
             nearest = xp.where(two[:, 0] == alone, two[:, 1], two[:, 0])
             offered = xp.concat([pairs[0], alone]), xp.concat([pairs[1], nearest])
-        label, k = _renumber(_merge_round(totals, offered, n_prototypes, most))
+        label, k = _renumber(_merge_round(totals, offered, n_prototypes, bounds))
     return label[assignment]
