@@ -20,7 +20,7 @@ from sklearn.metrics import adjusted_mutual_info_score, roc_auc_score
 import hypercell as hc
 from benchmarks import peers, scores
 from benchmarks.tables import FOLDER, publish, side_by_side
-from hypercell._core.layout import maps
+from hypercell._core.layout import maps, starts
 
 MAX_CELLS = 10_000
 NOT_CELLS = ("breast", "digits", "coil20", "myeloid")  # bulk tumours, images and a simulation
@@ -124,10 +124,9 @@ def flat_map(adata: ad.AnnData) -> np.ndarray:
     start, end = (tension / SHRINK for tension in maps.FREE.tension)
     smaller = {
         "WIDTH": maps.WIDTH * SHRINK,
-        "MEAN_DISTANCE": 1.8 * SHRINK,
         "FREE": replace(maps.FREE, tension=(start, end)),
     }
-    with patch.multiple(maps, **smaller):
+    with patch.multiple(maps, **smaller), patch.object(starts, "MEAN_DISTANCE", 1.8 * SHRINK):
         hc.tl.poincare_map(adata, key_added="X_flat")
     return adata.obsm["X_flat"]
 

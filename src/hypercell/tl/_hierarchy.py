@@ -31,7 +31,7 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     key_added
         Where to write, in place of `"population"`.
     rng
-        A seed or generator. Up to 10,000 cells, it makes no difference.
+        A seed or generator. It matters only for large data.
 
     Examples
     --------

@@ -16,7 +16,6 @@ from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 UNEVEN = 64, 84, 104, 124, 144  # clusters, by turn: so fine that composition leaves no gap within them
 REPLICATES = 1, 2, 4, 8, 16, 32, 32  # controls are the same material, so any gap between them is a batch effect
 STIFFNESS = 0.03  # the price of strain between neighbouring cells
-WARPED = 0.1  # times that price, between frames that were embedded apart
 YIELD, HARDENING = 0.45, 9  # that price doubles once distances to neighbours change by this share of their spacing
 OUTLYING = 4.0  # a cluster that would move this many times the usual misfit is as likely to be another type
 FARTHEST = 18.0  # the squared move, in variances, beyond which a query's cluster is a new type and is not drawn in
@@ -28,7 +27,7 @@ class Bending(NamedTuple):
 
     stiffness: float = 1.0
     replicates: bool = False  # controls
-    warped: bool = False  # embedded apart, each in its own way; rotating them presumed like compositions
+    rotated: bool = False  # frames that were embedded apart; rotating them presumed like compositions
     query: bool = False  # one of few types neither bends nor goes far, which would hide that they are new
 
 
@@ -130,10 +129,10 @@ def bend(
     shared = slice(None) if is_shared.all() else is_shared  # which copies nothing
     variance = target.compare(cells.at(start)[shared]).variance
     prior = _ridge(field, n) + RIDGE / variance * gram
-    is_alike = bending.replicates or bending.warped  # in composition, so that no gap is too large to be believed
+    is_alike = bending.replicates or bending.rotated  # in composition, so that no gap is too large to be believed
     usual = np.inf if is_alike else variance
     farthest = FARTHEST if bending.query else np.inf
-    stiffness = STIFFNESS * bending.stiffness * (WARPED if bending.warped else 1)
+    stiffness = STIFFNESS * bending.stiffness
     hardening = 1.0
     for level, n_clusters in enumerate(_levels(n, is_alike)):
         # At first only the others are clustered, so that a type with an effect of its own still finds its counterpart.

@@ -86,15 +86,13 @@ def fit_move(batch: Batch, others: Cells, beside: Move, bending: Bending | None,
     # A shift that loses much of the others has piled types on one another.
     best = _least(staying, *(shift for shift in shifts if shift.left.coverage > unmoved.coverage / 2))
 
-    # Any shift matches some population. One that is long, or matches little else, has to beat the batch's mirror image.
-    unmatched = np.log1p(UNMATCHED / FLOOR)
+    # Any shift matches some population. A long one has to beat the batch's mirror image.
     is_far = best.length > UNMATCHED
-    is_tested = best is not staying and (is_far or best.left.loss > unmatched / 2)
-    is_guess = is_tested and _mirror_misfit(best.move.of(sample), target) - best.left.loss < CONVINCING
+    is_guess = is_far and _mirror_misfit(best.move.of(sample), target) - best.left.loss < CONVINCING
     is_query = bending is not None and bending.query
     is_sorted = batch.n_populations < SORTED and best.left.coverage < 3 / 4
     is_held = is_far and is_sorted and (is_guess or is_query)  # it may as well be other types, so it stays
-    if is_held or (is_guess and not is_far):
+    if is_held:
         best = staying
 
     final = best
@@ -102,6 +100,7 @@ def fit_move(batch: Batch, others: Cells, beside: Move, bending: Bending | None,
         field, length = bend(batch, best.move.shift(points), best.move(points), target, bending, rng)
         bent = Move(best.move.shift, field)
         final = _least(best, priced(bent, target.compare(bent.of(sample)), best.length + length))
+    unmatched = np.log1p(UNMATCHED / FLOOR)
     is_alone = len(shared) >= POPULATION_CELLS and unmatched - final.left.loss < CONVINCING
-    doubtful = bool(is_held or (is_guess and is_far) or is_alone)
+    doubtful = bool(is_held or is_guess or is_alone)
     return final.move._replace(losses=Losses(staying.loss, best.loss, final.loss), doubtful=doubtful)

@@ -145,7 +145,7 @@ def fit_multilevel(
         moves = _place_groups(clouds, column, fixed, None, seed)
         clouds = list(map(Move.of, moves, clouds))
         shifts = [shift.then(move.shift) for shift, move in zip(shifts, moves, strict=True)]
-    moves = _place_groups(clouds, np.arange(n), fixed, bending and bending._replace(warped=rotate), seed)
+    moves = _place_groups(clouds, np.arange(n), fixed, bending and bending._replace(rotated=rotate), seed)
 
     matched = _matched(list(map(Move.of, moves, clouds)), seed)
     maps = []

@@ -14,8 +14,7 @@ from scipy.stats import rankdata
 
 from hypercell._core.lineage.paths import Paths
 
-DEPTH = 0.25  # of the valley behind a tip, over a link plus the way across it; noise on a line or ball makes less
-KEPT = 0.8  # a tip with this share of that depth in most resamples is reported, with its low support
+DEPTH = 0.2  # of the valley behind a tip, over a link plus the way across it; noise on a line or ball makes less
 VOID = 0.45  # the share of the way to a tip that may have no cells; between mature types there is more
 
 
@@ -75,17 +74,17 @@ def lasting_maxima(paths: Paths, nodes: np.ndarray) -> np.ndarray:
     kept: list[int] = []
     for tip in range(len(candidates)):
         shallowest = depths[:, tip, kept].min(1, initial=np.inf)
-        if np.median(shallowest) > KEPT * DEPTH:
+        if np.median(shallowest) > DEPTH:
             kept.append(tip)
     return candidates[kept]
 
 
 def _tips_found(paths: Paths, tips: np.ndarray) -> np.ndarray:
-    """Tell in which resamples each tip has cells on its way, and a valley parts it from all later ones."""
+    """Tell in which resamples each tip has cells on its way, and twice the least valley parts it from later ones."""
     ranks = rankdata(-paths.mean_times[tips], "ordinal")
     is_later = ranks < ranks[:, None]
     depths = np.where(is_later, _depths(paths, tips), np.inf).min(2)
-    return (depths > DEPTH) & (paths.voids[:, tips] < VOID)
+    return (depths > 2 * DEPTH) & (paths.voids[:, tips] < VOID)
 
 
 def _support(clade: ClusterNode, found: np.ndarray, forks: np.ndarray) -> float:
