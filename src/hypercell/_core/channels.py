@@ -16,18 +16,21 @@ GROUPS = 20  # populations within which a channel's level is compared, as many a
 
 def keep_zeros(measured: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """Apply changes. In a column with no negative value they fade out towards zero, so that no gap opens above it."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        faded = np.nan_to_num(changes * np.tanh(measured / np.abs(changes)))
-    return np.where(measured.min(0) >= 0, np.maximum(measured + faded, 0), measured + changes)
+    is_floored = measured.min(0) >= 0
+
+    def apply(values: np.ndarray, change: np.ndarray) -> np.ndarray:
+        faded = change * np.tanh(values / (np.abs(change) + 1e-300))
+        return np.where(is_floored, np.maximum(values + faded, 0), values + change)
+
+    return map_blocks(apply, measured, changes, width=measured.shape[1])
 
 
 def unstained(measured: np.ndarray, changes: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Mark, for each batch and column, a flat signal that the changes would replace, or impose on other batches."""
-    groups = split_by(batch, batch.max() + 1)
-    spreads, moved = (
-        np.array([x[rows[:SUMMARY_CELLS]].std(0) for rows in groups]) for x in (measured, measured + changes)
-    )
-    largest = np.max([np.sqrt((changes[rows[:SUMMARY_CELLS]] ** 2).mean(0)) for rows in groups], axis=0)
+    samples = [rows[:SUMMARY_CELLS] for rows in split_by(batch, batch.max() + 1)]
+    spreads = np.array([measured[rows].std(0) for rows in samples])
+    moved = np.array([(measured[rows] + changes[rows]).std(0) for rows in samples])
+    largest = np.max([np.sqrt((changes[rows] ** 2).mean(0)) for rows in samples], axis=0)
     judged = np.bincount(batch)[:, None] >= POPULATION_CELLS
     is_changed = largest > 1e-6 * np.abs(measured[:SUMMARY_CELLS]).max()
     return judged & is_changed & (spreads < FLAT * np.minimum(np.maximum(spreads, moved).max(0), largest))

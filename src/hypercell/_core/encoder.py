@@ -7,36 +7,62 @@ goes to the mean of u given the sums WᵀD⁻¹f, which is known in closed form 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from hypercell._backend import blocks, run_all
+from hypercell._backend.execution import HOST_BLOCK
+
 TIE = 1e-4  # values this close, relatively, are one: undoing a scaling leaves rounding
 NOISE = 0.3  # of a gene's variance plus the mean one, added to what is unexplained, or rare genes would rule
 
 
-def rank_scores(x: Any) -> sparse.csr_array:
-    """Score each positive value by its rank among those of its row. Ties share their mean rank."""
+def _sorted_within_rows(x: sparse.csr_array, row: np.ndarray) -> np.ndarray:
+    """Order each row's positive entries. A key that packs row, value and place sorts far faster than by argsort."""
+    starts = x.indptr[row]
+    places = np.arange(x.nnz) - starts
+    keys = row << 52 | x.data.view(np.int32).astype(np.int64) << 21 | places  # positive floats sort as their bits do
+    return starts + (np.sort(keys) & (2**21 - 1))
+
+
+def _score_block(x: Any) -> sparse.csr_array:
     x = sparse.csr_array(x, dtype=np.float32, copy=True)
     x.sum_duplicates()
-    x.data[x.data < 0] = 0
+    np.maximum(x.data, 0, out=x.data)
     x.eliminate_zeros()
     counts = np.diff(x.indptr)
     row = np.repeat(np.arange(len(counts)), counts)
-    order = np.argsort(row << 32 | x.data.view(np.int32))  # the bits of positive floats sort as they do
+    order = _sorted_within_rows(x, row)
     values = x.data[order]
-    is_new_row = np.diff(row, prepend=-1) > 0
-    is_new_value = np.diff(values, prepend=0) > TIE * values
-    firsts = np.flatnonzero(is_new_row | is_new_value)
+    is_first = np.diff(values, prepend=np.float32(0)) > TIE * values  # of a run of ties
+    is_first[x.indptr[:-1][counts > 0]] = True
+
+    firsts = np.flatnonzero(is_first)
     tied = np.diff(firsts, append=len(values))
-    ranks = np.repeat(firsts + (tied + 1) / 2, tied) - x.indptr[row]
-    x.data[order] = 1 - np.log1p(-ranks / (counts[row] + 1))  # spaced much as logged counts are
-    lengths = np.sqrt(np.bincount(row, x.data**2, len(counts)) + 1)
-    factors = np.sqrt(x.shape[1]) / lengths  # so that a shallow cell lies where a deep one does
-    x.data *= factors.astype(np.float32)[row]
+    row = row[firsts]
+    ranks = firsts - x.indptr[row] + (tied + 1) / 2
+    scores = 1 - np.log1p(-ranks / (counts[row] + 1))  # spaced much as logged counts are
+    lengths = np.sqrt(np.bincount(row, tied * scores**2, len(counts)) + 1)
+    scores *= np.sqrt(x.shape[1]) / lengths[row]  # so that a shallow cell lies where a deep one does
+    x.data[order] = np.repeat(scores.astype(np.float32), tied)
     return x
+
+
+def _map_scores(function: Callable[[sparse.csr_array], Any], x: Any) -> list[Any]:
+    """Apply a function to the rank scores of each block of rows."""
+    x = sparse.csr_array(x) if sparse.issparse(x) else x
+    rows = np.arange(x.shape[0])
+    width = max(x.size // (len(rows) + 1), HOST_BLOCK >> 11)  # a sorting key has 11 bits for the row
+    return run_all(lambda block: function(_score_block(x[block])), blocks(rows, width), rows)
+
+
+def rank_scores(x: Any) -> sparse.csr_array:
+    """Score each positive value by its rank among those of its row. Ties share their mean rank."""
+    return sparse.vstack(_map_scores(lambda scores: scores, x), format="csr")
 
 
 @dataclass(frozen=True)
@@ -93,7 +119,8 @@ class Encoder:
     def apply(self, x: Any) -> np.ndarray:
         """Place rows of variables in the embedding."""
         if self.ranked:
-            return (rank_scores(x) @ self.weights - self.means @ self.weights) @ self._readout + self.center
+            sums = np.vstack(_map_scores(lambda scores: scores @ self.weights, x))
+            return (sums - self.means @ self.weights) @ self._readout + self.center
         return (x - self.means) @ self.weights + self.center
 
     def blur(self, places: np.ndarray, variables: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -96,14 +96,18 @@ def draw_map(
     n_neighbors: int,
     rng: np.random.Generator,
     lineage: tuple[Course, Tree] | None = None,
-    n_pivots: int = PIVOTS,
+    quick: bool = False,
 ) -> Array:
     """Lay the cloud out in `n_comps` hyperbolic dimensions, and return Lorentz coordinates.
 
-    Given a `lineage`, the radius follows time, in place of path lengths.
+    Given a `lineage`, the radius follows time, in place of path lengths. A `quick` map starts another descent.
     """
     n, x = len(cloud), cloud.points
     schedule = FREE if lineage is None else ROOTED
+    n_pivots = PIVOTS
+    if quick:
+        schedule = replace(schedule, n_steps=REFINING_STEPS)
+        n_pivots = PIVOTS // 3
     if n <= SKETCH:
         cloud = _on_host(cloud)
         near = find_neighbors(cloud, min(n_neighbors, n - 1))

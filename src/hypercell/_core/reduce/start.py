@@ -76,7 +76,7 @@ def start_positions(plan: HardPlan, cloud: Cloud, n_comps: int, rng: np.random.G
     origin = like(geometry.origin(n_comps), x)
     z = origin[None]
     if m > 1:  # means have little noise, so that few neighbours and pivots order them
-        z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS // 2, rng, n_pivots=32)
+        z = draw_map(cloud.centers(plan.assignment, m), n_comps, NEIGHBORS // 2, rng, quick=True)
     return z if model.hyperbolic else geometry.to_tangent(origin, z) / model.width
 
 
