@@ -19,7 +19,6 @@ from hypercell._core.lineage.tree import Tree, grow, lasting_maxima
 from hypercell._core.sampling import inliers
 from hypercell._core.sizes import POPULATION_CELLS
 
-MAX_NODES = 500  # finer than any one graph, so that they lose nothing of the graphs' average
 DETOUR = 2.0  # links, at which a fate is an eighth as likely; at 1, cells commit too early
 
 
@@ -59,7 +58,8 @@ def fit_lineage(
     center = sample.centers(np.zeros(len(sample), int), 1).points[0]
     x = flatten(sample.points, center, n_dims)
     matrix, cells, _ = denoise(x, np.arange(len(x)), rng)
-    nodes = Clusters.of(cells, MAX_NODES, int(np.clip(len(cells) // 100, 1, POPULATION_CELLS)), rng)
+    size = int(np.clip(len(cells) // 100, 1, POPULATION_CELLS))  # finer than any one graph, to lose nothing of them
+    nodes = Clusters.of(cells, len(cells), size, rng)
     paths = find_paths(x, flatten(root, center, n_dims), nodes.member, rng)
 
     if tips is None:

@@ -10,8 +10,6 @@ from hypercell._backend import pooling
 from hypercell._core.clusters import Clusters
 from hypercell._core.sizes import FEW_CLUSTERS, N_COMPS, POPULATION_CELLS
 
-MOST_PROTOTYPES = 300  # more couple no better
-
 
 @dataclass(frozen=True)
 class Side:
@@ -42,7 +40,7 @@ class Side:
         deviations = np.where(np.ptp(linked, axis=0) > 0, linked.std(0), np.inf)
 
         size = min(len(x) // FEW_CLUSTERS, POPULATION_CELLS)
-        member = Clusters.of(comps, MOST_PROTOTYPES, size, rng).member
+        member = Clusters.of(comps, len(x), size, rng).member
         return cls(axes, links / deviations, comps + x.mean(0) @ axes, member, linked / deviations)
 
     @property

@@ -7,12 +7,11 @@ import numpy as np
 from hypercell._backend import run_all
 from hypercell._core.clusters import principal_axes, squared_distances
 from hypercell._core.rotation.matching import Landmarks, couple_centers
-from hypercell._core.sizes import SUMMARY_CELLS
+from hypercell._core.sizes import N_COMPS, SUMMARY_CELLS
 
 LANDMARKS = 45  # with more, the plans follow noise
 N_STARTS = 96  # random orientations of the three leading axes
 N_FINALISTS = 8  # of them are followed into all dimensions
-N_FLIPS = 16  # leading axes of the winner are tried reversed
 N_SEARCHES = 7  # on different landmarks: wrong rotations differ from search to search, and the right one recurs
 
 
@@ -41,7 +40,7 @@ def _search(v: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> n
     rotations = _refine(own, other, rotations, [min(k, n_dims) for k in (3, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 12)])
     schedule = [min(k, n_dims) for k in (12, 12, 16, 16, 20, 25, 35)] + [n_dims] * 8
     rotations = _refine(own, other, rotations[:N_FINALISTS], schedule)
-    flips = 1 - 2 * np.eye(min(n_dims, N_FLIPS) + 1, n_dims, -1)[:, None]
+    flips = 1 - 2 * np.eye(min(n_dims, N_COMPS) + 1, n_dims, -1)[:, None]  # the winner, and it with an axis reversed
     return _refine(own, other, rotations[0] * flips, [n_dims] * 8)[0]
 
 
