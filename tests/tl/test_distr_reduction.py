@@ -37,7 +37,7 @@ def test_the_count_and_the_size_range_hold(backend, analysed, count, sizes):
 
 @pytest.mark.parametrize("many", [4000, 54_000])
 def test_a_distinct_group_of_15_gets_its_own_prototype(many):
-    for seed in range(4):
+    for seed in range(8):
         x, label = blobs([many, 3000, 2985, 15], 20, seed=seed)
         hc.tl.distr_reduction(adata := make(x), rng=seed)
         own = adata.obs["prototype"].to_numpy() == adata.obs["prototype"][label == 3].mode()[0]

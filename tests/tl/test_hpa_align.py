@@ -130,6 +130,22 @@ def test_a_real_task_cut_into_25_uneven_batches_keeps_its_types(shared):
     assert mixing(z, study) > 3 * mixing(adata.X, study)
 
 
+def test_a_fit_on_few_controls_does_not_shrink_a_treatment():
+    kept = []
+    for seed in range(8):
+        batch, control = np.repeat([0, 1], 800), np.arange(1600) % 4 == 0
+        x = np.vstack([blobs([400, 400], seed=2 * seed + b)[0] for b in (0, 1)])
+        treated = (batch == 1) & ~control
+        x[treated, 0] += 3
+        x[batch == 1] += np.random.default_rng(seed).normal(size=10)
+        align(adata := make(x, batch=batch, control=control), fit_on="control", reference=0)
+        after, before = (
+            v[treated].mean() - v[(batch == 1) & control].mean() for v in (hc.get.corrected(adata)["0"], x[:, 0])
+        )
+        kept.append(after / before)
+    assert np.mean(kept) > 0.96
+
+
 def largest_distance(x, batch):
     pairs = list(combinations(set(batch), 2))
     return np.mean([max(wasserstein_distance(v[batch == a], v[batch == b]) for a, b in pairs) for v in x.T])

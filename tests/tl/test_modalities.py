@@ -66,6 +66,15 @@ def test_without_links_a_turned_copy_is_found(sides):
     assert joint.obs_names[0] == "rna 0 0-rna"
 
 
+def test_without_links_cells_keep_their_distance_from_the_middle():
+    rng = np.random.default_rng(0)
+    time = rng.random(900) ** 2
+    sides = {name: ad.AnnData(np.outer(time, [20, 0, 0, 0]) + rng.normal(size=(900, 4))) for name in "ab"}
+    with pytest.warns(UserWarning, match="a guess"):
+        joint = hc.tl.align_modalities(sides, [])
+    assert abs(np.corrcoef(joint.obsm["X_joint"][:, 0], np.r_[time, time])[0, 1]) > 0.95
+
+
 def test_a_type_with_no_counterpart_is_reported_and_gets_no_label(sides):
     sides["rna"] = sides["rna"][sides["rna"].obs["truth"] != 2]
     obs = hc.tl.align_modalities(sides, LINKS, labels="kind").obs

@@ -7,6 +7,8 @@ from scipy.stats import spearmanr
 from sklearn.neighbors import radius_neighbors_graph
 
 import hypercell as hc
+from hypercell._core.layout import maps
+from hypercell._core.neighbors import Neighbors
 
 
 @pytest.mark.parametrize("n_comps", [2, 3])
@@ -24,6 +26,14 @@ def test_many_cells_are_laid_out_in_two_levels(backend):
     x, label = blobs([1500] * 7)
     hc.tl.poincare_map(adata := make(x))
     assert same_share(lift(adata.obsm["X_poincare"][::5]), label[::5]).mean() > 0.98
+
+
+def test_the_sketch_is_linked_as_the_cells_that_it_stands_for(monkeypatch):
+    monkeypatch.setattr(maps, "SKETCH", 4)
+    stand_in = np.array([0, 0, 1, 1, 2, 2, 3, 3])
+    indices = np.array([1, 2, 1, 2, 5, 4, 7, 6])[:, None]  # only cells 1 and 2 are linked across
+    links = maps._pooled_graph(Neighbors(indices, np.ones((8, 1))), stand_in).to_scipy(4).toarray()
+    assert_allclose(links, [[0, 2, 0, 0], [2, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]], rtol=1e-6)
 
 
 def test_disconnected_parts_lie_by_their_true_distances():

@@ -172,7 +172,8 @@ def _is_own_pca(table: Table) -> bool:
     moments = x.T @ x
     lengths = np.sqrt(moments.diagonal()) + 1e-300
     skew = np.abs(moments / lengths / lengths[:, None] - np.eye(len(lengths))).max()
-    return bool(max(skew, np.abs(x.sum(0) / lengths).max() / np.sqrt(len(x))) < 1e-4)
+    offset = np.abs(x.sum(0) / lengths).max() / np.sqrt(len(x))
+    return bool(max(skew, offset) < 1e-4)
 
 
 def _brought(query: AnnData, slot: str, width: int) -> Table | None:

@@ -49,7 +49,8 @@ def _unscaled(adata: AnnData) -> Expression | None:
         mean = var["mean"].to_numpy(float)
         std = np.where(var["std"] > 0, var["std"], 1)
         if x.min() >= 0:  # as it is, or scaled with zero_center=False
-            is_scaled = np.abs(x.mean(0) - mean / std).sum() < np.abs(x.mean(0) - mean).sum() / 2
+            found = x.mean(0)
+            is_scaled = np.abs(found - mean / std).sum() < np.abs(found - mean).sum() / 2
             return Expression(table, var.index, *((0 * mean, std) if is_scaled else ()))
         if (x + mean / std).min() > -ROUNDING:
             return Expression(table, var.index, -mean / std, std)

@@ -26,7 +26,9 @@ def check_finite(table: Table, cells: pd.Index, name: str) -> None:
 
 def on_hyperboloid(x: np.ndarray, tolerance: float = 2e-3) -> bool:
     """Tell whether rows are Lorentz coordinates; by default, even ones that were saved in half precision."""
-    return x.shape[1] > 1 and np.allclose(x[:, 0], np.sqrt(1 + np.vecdot(x[:, 1:], x[:, 1:])), rtol=tolerance, atol=0)
+    space = x[:, 1:]
+    time = np.sqrt(1 + np.vecdot(space, space))
+    return x.shape[1] > 1 and np.allclose(x[:, 0], time, rtol=tolerance, atol=0)
 
 
 def are_counts(values: np.ndarray) -> bool:

@@ -144,7 +144,8 @@ def find_changes(tree: Dendrogram, leaves: np.ndarray, model: LinearModel, rng: 
     counts = left = tree.totals(leaves.astype(float))
     sizes = counts.sum(1)
     largest = np.argsort(-sizes, kind="stable")[:MAX_NODES]
-    testable = largest[(sizes[largest] >= LEAST_CELLS * leaves.shape[1]) & (2 * sizes[largest] <= sizes[-1])]
+    is_testable = (sizes >= LEAST_CELLS * leaves.shape[1]) & (2 * sizes <= sizes[-1])
+    testable = largest[is_testable[largest]]
     results = np.full((len(counts), 3), np.nan)
     p_values, adjusted, strengths = results.T
     calls: list[int] = []

@@ -18,7 +18,8 @@ def spread_out(x: np.ndarray, draws: np.ndarray) -> np.ndarray:
         last = picked[count - 1]
         products = x @ x[last]
         for i in range(len(x)):
-            gaps[i] = min(gaps[i], max(norms[i] + norms[last] - 2 * products[i], 0))
+            gap = norms[i] + norms[last] - 2 * products[i]
+            gaps[i] = min(gaps[i], max(gap, 0))
         running = np.cumsum(gaps)
         if running[-1] <= negligible:
             return picked[:count]

@@ -110,7 +110,7 @@ def exp(x: Array, v: Array) -> Array:
     array([1.25, 0.75, 0.  ])
     """
     xp = namespace(x)
-    length = _length(v[..., 1:] - v[..., :1] * x[..., 1:] / (1 + x[..., :1]))  # measured at the origin, for accuracy
+    length = _length(in_frame(x, v))  # measured at the origin, for accuracy
     return from_space(xp.cosh(length) * x[..., 1:] + xp.sinh(length) / length * v[..., 1:])
 
 
@@ -137,7 +137,9 @@ def geodesic(x: Array, y: Array, t: Array | float) -> Array:
     """
     xp = namespace(x)
     length = at_least(distance(x, y), TINY)[..., None]
-    return from_space((xp.sinh((1 - t) * length) * x[..., 1:] + xp.sinh(t * length) * y[..., 1:]) / xp.sinh(length))
+    of_x = xp.sinh((1 - t) * length) * x[..., 1:]
+    of_y = xp.sinh(t * length) * y[..., 1:]
+    return from_space((of_x + of_y) / xp.sinh(length))
 
 
 def transport(x: Array, y: Array, v: Array) -> Array:
@@ -163,6 +165,11 @@ def translate(x: Array, y: Array, z: Array) -> Array:
     beta = -inner((x + y) / (alpha + 1), z)[..., None]
     gamma = inner((y - (2 * alpha + 1) * x) / (alpha + 1), z)[..., None]
     return from_space(z[..., 1:] - beta * x[..., 1:] + gamma * y[..., 1:])
+
+
+def in_frame(x: Array, v: Array) -> Array:
+    """Express a tangent vector at x in the basis of `to_tangent`."""
+    return v[..., 1:] - v[..., :1] * x[..., 1:] / (1 + x[..., :1])
 
 
 def to_tangent(base: Array, x: Array) -> Array:

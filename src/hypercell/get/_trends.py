@@ -141,8 +141,11 @@ def trends(
 
     rows, curves = [], []
     for number, fate in enumerate(present):
-        ends = np.array([time[weights[fate] > 0].min(), np.quantile(time[branch == routes[fate][-1]], LAST)])
-        bins = np.arange(_bins(ends)[0], _bins(ends)[1] + 1)
+        start = time[weights[fate] > 0].min()
+        end = np.quantile(time[branch == routes[fate][-1]], LAST)
+        ends = np.array([start, end])
+        first, last = _bins(ends)
+        bins = np.arange(first, last + 1)
         totals = parts[number].sum(1)[bins] + 1e-300
         concentration = parts[number].power(2).sum(1)[bins] + 1e-300
         counts = totals**2 / concentration  # the number of cells that would give as good a mean

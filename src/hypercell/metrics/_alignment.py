@@ -45,7 +45,8 @@ def _foreign(cloud: Cloud, batch: np.ndarray, labels: Labels) -> tuple[np.ndarra
     for rows in labels.rows():
         if len(rows) > 1:
             found[rows] = (batch[nearest_within(cloud, rows)] != batch[rows, None]).mean(1)
-            expected[rows] = (len(rows) - np.bincount(batch[rows])[batch[rows]]) / (len(rows) - 1)
+            n_own = np.bincount(batch[rows])[batch[rows]]
+            expected[rows] = (len(rows) - n_own) / (len(rows) - 1)
     return found, expected
 
 

@@ -39,7 +39,8 @@ def _defaults(n_colors: int) -> list[str]:
     palettes = getattr(sc.pl, "legacy", sc.pl).palettes
     turn = np.arange(n_colors)
     options = [plt.rcParams["axes.prop_cycle"].by_key()["color"], palettes.default_20, palettes.default_28]
-    options += [palettes.default_102, hsv_to_rgb(np.c_[turn * 0.381966 % 1, 0.9 - turn % 3 / 4, 0.9 - turn % 2 / 4])]
+    hues = turn * 0.381966 % 1  # the golden angle keeps any number of them apart
+    options += [palettes.default_102, hsv_to_rgb(np.c_[hues, 0.9 - turn % 3 / 4, 0.9 - turn % 2 / 4])]
     return [_hex(color) for color in next(option for option in options if len(option) >= n_colors)]
 
 

@@ -83,7 +83,8 @@ def spread_markers(ax: Axes, points: np.ndarray, areas: np.ndarray, *, in_disk: 
         lengths = np.linalg.norm(gaps, axis=1)
         if not (lengths < radii[a] + radii[b]).any():
             break
-        pushes = gaps * (np.maximum(1.05 * (radii[a] + radii[b]) / lengths - 1, 0) / (areas[a] + areas[b]))[:, None]
+        overlaps = np.maximum(1.05 * (radii[a] + radii[b]) / lengths - 1, 0)
+        pushes = gaps * (overlaps / (areas[a] + areas[b]))[:, None]
         np.add.at(places, a, 0.7 * pushes * areas[b, None])
         np.add.at(places, b, -0.7 * pushes * areas[a, None])
     return ax.transData.inverted().transform(places)

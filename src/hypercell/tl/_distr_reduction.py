@@ -95,8 +95,8 @@ def distr_reduction(
 ) -> None:
     """Summarise cells as prototypes (metacells) and lay those out, by Distributional Reduction.
 
-    A merging of neighbours decides most of the partition. The descent on the Gromov-Wasserstein objective then moves
-    about a tenth of the cells and arranges the prototypes: it gives a better layout, but no purer prototypes.
+    A merging of neighbours decides most of the partition. The descent on the Gromov-Wasserstein objective then
+    arranges the prototypes, and moves cells at their borders. It gives a better layout, and hardly any more purity.
 
     Writes each cell's prototype to `obs[key_added]`, and to `uns[key_added]` the prototypes' `names`, `positions` and
     `medoids`, and the `objective` after each round. :func:`hypercell.get.metacells` then sums their counts.

@@ -87,6 +87,7 @@ class Alignment:
     def _move(self, b: int, x: Array) -> Array:
         xp = namespace(x)
         v = geometry.to_tangent(self.base[b], x)
-        v = v @ self.linear[b] + self.shift[b] + softmax(v @ self.gates[b] + self.offsets[b]) @ self.local[b]
+        membership = softmax(v @ self.gates[b] + self.offsets[b])
+        v = v @ self.linear[b] + self.shift[b] + membership @ self.local[b]
         excess = at_least(xp.sqrt(xp.vecdot(v, v)) / self.max_radius[b], 1.0)
         return geometry.from_tangent(self.target[b], v / excess[:, None])

@@ -23,7 +23,7 @@ from hypercell._core.align.placement import place_all
 from hypercell._core.align.shift import Shift
 from hypercell._core.clusters import Clusters, count_nearest
 from hypercell._core.rotation import find_rotation
-from hypercell._core.sampling import inliers
+from hypercell._core.sampling import inliers, split_by
 from hypercell._core.sizes import POPULATION_CELLS, SUMMARY_CELLS
 
 
@@ -53,7 +53,8 @@ def _place_groups(
 ) -> list[Move]:
     """Give the clouds of each group one move."""
     group = np.unique(group, return_inverse=True)[1]
-    pools = [Cells.pooled([clouds[b] for b in np.flatnonzero(group == g).tolist()]) for g in range(group.max() + 1)]
+    members = split_by(group, group.max() + 1)
+    pools = [Cells.pooled([clouds[b] for b in some]) for some in members]
     batches = run_all(lambda pool: Batch.of(pool.points, pool.strata, seed), pools, group)
     fixed = None if reference is None else group[reference]
     moves = _about_their_means(batches, place_all(batches, fixed, bending, seed), fixed)

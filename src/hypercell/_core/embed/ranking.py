@@ -18,7 +18,7 @@ from hypercell._core.cloud import Cloud
 from hypercell._core.clusters import squared_distances
 from hypercell._core.neighbors import find_neighbors, search
 from hypercell._core.sizes import NEIGHBORS, SUMMARY_CELLS
-from hypercell.geometry.lorentz import pairwise_cosh
+from hypercell.geometry.lorentz import in_frame, pairwise_cosh
 
 PARTNERS, NEGATIVES = 6, 14  # a list has this many of the neighbours, and of random cells
 STEPS, LATE_STEPS = 200, 30  # the second level starts from the first, so it has little left to do
@@ -49,7 +49,7 @@ def _gradient(x: Array, z: Array, negatives: Array, rows: Array, partners: Array
     slopes /= sinh
     pull = (slopes[:, None, : partners.shape[1]] @ theirs)[:, 0] + slopes[:, partners.shape[1] :] @ z[negatives]
     ambient = xp.vecdot(slopes, cosh)[:, None] * here - pull
-    return ambient[:, 1:] - ambient[:, :1] * here[:, 1:] / (1 + here[:, :1])
+    return in_frame(here, ambient)
 
 
 def _descend(cloud: Cloud, z: Array, n_steps: int, rate: float, rng: np.random.Generator) -> Array:
@@ -77,8 +77,7 @@ def embed_by_ranking(cloud: Cloud, n_comps: int, rng: np.random.Generator) -> Ar
     sketch = cloud[like(rng.permutation(n)[:SUMMARY_CELLS], x)] if n > SUMMARY_CELLS else cloud
     start = like(geometry.from_space(rng.normal(size=(len(sketch), n_comps)) / 100), x)
     z = _descend(sketch, start, STEPS, RATE, rng)
-    return (
-        _descend(cloud, z[search(sketch, cloud, 1).indices[:, 0]], LATE_STEPS, RATE / 2, rng)
-        if n > SUMMARY_CELLS
-        else z
-    )
+    if n <= SUMMARY_CELLS:
+        return z
+    nearest = search(sketch, cloud, 1).indices[:, 0]
+    return _descend(cloud, z[nearest], LATE_STEPS, RATE / 2, rng)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hypercell import geometry
 from hypercell._backend import Array, at_least, namespace
+from hypercell.geometry.lorentz import in_frame
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Descent:
             pull = (xp.log(excess + sinh + 1) - targets[:, some]) * weights[:, some] / sinh
             total = stride * (xp.astype(pull, xp.float64) @ others)
             step = total + geometry.inner(total, z)[:, None] * z
-            velocity = self.momentum * velocity + step[:, 1:] - step[:, :1] * z[:, 1:] / (1 + z[:, :1])
+            velocity = self.momentum * velocity + in_frame(z, step)
             velocity /= at_least(xp.sqrt(xp.vecdot(velocity, velocity)) / self.max_step, 1.0)[:, None]
             z = geometry.from_tangent(z, velocity)
         return z

@@ -49,7 +49,8 @@ def _pull(rows: slice, part: Graph, state: State, springs: Springs) -> None:
     squares = squared_distances(p, pivots)
     goals = springs.goals[springs.goal_rows[rows]]
     slopes = float(springs.tension) * factors * tether(factor * factors * squares, goals)
-    state.gradient[rows] = attraction + p * (slopes * (2 + factor * squares)).sum(1, keepdim=True) - 2 * slopes @ pivots
+    outward = (slopes * (2 + factor * squares)).sum(1, keepdim=True)
+    state.gradient[rows] = attraction + p * outward - 2 * slopes @ pivots
 
 
 def _move(rows: slice, state: State, pushes: Pushes, rate: np.float32) -> None:
@@ -58,13 +59,13 @@ def _move(rows: slice, state: State, pushes: Pushes, rate: np.float32) -> None:
         from torch import gradient, stack
         from torch.nn.functional import grid_sample
 
-        places = p.flip(1) * (2 * float(pushes.scale) / (side - 1)) + (2 * (side // 2) / (side - 1) - 1)  # from −1 to 1
+        squares = p.flip(1) * float(pushes.scale) + side // 2
+        places = squares * (2 / (side - 1)) - 1  # from −1 to 1
         field = grid_sample(stack(gradient(pushes.potential))[None], places[None, None], align_corners=True)
         total += pushes.strength * field[0, :, 0].T
     else:
-        slopes = (
-            pushes.strength * similarity(squared_distances(p, pushes.negatives.T), float(pushes.sharpness)).square()
-        )
+        squares = squared_distances(p, pushes.negatives.T)
+        slopes = pushes.strength * similarity(squares, float(pushes.sharpness)).square()
         total -= p * slopes.sum(1, keepdim=True) - slopes @ pushes.negatives.T
     found = adam(state.velocity[rows], state.mean_square[rows, None], total, total.square().sum(1, keepdim=True))
     state.velocity[rows], state.mean_square[rows, None], direction = found

@@ -135,5 +135,6 @@ def _scan(points: Array, probes: Array | None, k: int, lists: Lists) -> tuple[Ar
             merged = xp.concat([best[rows], scores], axis=1)
             kept = smallest(merged, k)
             best[rows] = merged.gather(1, kept)
-            found[rows] = xp.where(kept < k, found[rows].gather(1, kept.clamp(max=k - 1)), kept.int() + (start - k))
+            earlier = found[rows].gather(1, kept.clamp(max=k - 1))
+            found[rows] = xp.where(kept < k, earlier, kept.int() + (start - k))
     return best, found

@@ -47,7 +47,8 @@ class Sparse:
         n = len(self.graph)
         weights = xp.astype(self.graph.weights, xp.float64)
         weights /= xp.sum(weights)
-        return float(weights @ xp.log(at_least(weights * n**2, 1e-300)) if loss == "kl" else weights @ weights * n**2)
+        entries = weights * n**2
+        return float(weights @ (xp.log(at_least(entries, 1e-300)) if loss == "kl" else entries))
 
     def times(self, plan: Array) -> Array:
         """Compute C·plan / n."""
@@ -89,7 +90,8 @@ def symmetric_entropic(cloud: Cloud, near: Neighbors, perplexity: float) -> spar
 
     def log_affinity(duals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         gamma, lam = duals.reshape(2, n) * unit
-        return np.minimum((lam[i] + lam[j] - 2 * cost) / (gamma[i] + gamma[j]), 30), gamma, lam
+        logs = (lam[i] + lam[j] - 2 * cost) / (gamma[i] + gamma[j])
+        return np.minimum(logs, 30), gamma, lam
 
     def negative_dual(duals: np.ndarray) -> tuple[float, np.ndarray]:
         logs, gamma, lam = log_affinity(duals)

@@ -75,7 +75,8 @@ def repair(points: Array, given: Array, n_prototypes: int, bounds: Bounds) -> Ar
         gaps[k] = -np.inf
         nearest = np.argsort(gaps)
         totals = np.cumsum(sizes[nearest], dtype=float)
-        pool = nearest[: np.argmax((totals >= pooled * bounds[0]) & (totals <= pooled * bounds[1])) + 1]
+        fits = (totals >= pooled * bounds[0]) & (totals <= pooled * bounds[1])
+        pool = nearest[: fits.argmax() + 1]
         cells = np.concatenate([members[j] for j in pool])
         for j, rows in zip(pool, _bisect(x, cells, len(pool), bounds), strict=True):
             members[j] = rows

@@ -59,7 +59,8 @@ class Model:
         if not self.hyperbolic:
             return lifted[:, :-2] + 2 * z * lifted[:, -2:-1]
         space = lifted[:, 1:-1] + lifted[:, :1] * z[:, 1:] / z[:, :1]
-        return space + z[:, 1:] * namespace(z).vecdot(z[:, 1:], space)[:, None] / (1 + z[:, :1])
+        outward = namespace(z).vecdot(z[:, 1:], space)[:, None] / (1 + z[:, :1])
+        return space + outward * z[:, 1:]
 
     def similarity(self, argument: Array) -> tuple[Array, Array]:
         """Return K and its slope."""
@@ -85,4 +86,5 @@ class Model:
             return namespace(z).log(z) - b, (1 / z, 0.0, -1.0)
         if self.kernel == "inner_product":
             return a - 2 * b, (0.0, 1.0, -2.0)
-        return a / z**2 - 2 * b / z, (2 * b / z**2 - 2 * a / z**3, 1 / z**2, -2 / z)
+        per_z = 2 * b / z**2 - 2 * a / z**3
+        return a / z**2 - 2 * b / z, (per_z, 1 / z**2, -2 / z)

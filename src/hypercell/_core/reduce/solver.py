@@ -142,7 +142,8 @@ def _of_microclusters(
     near = find_neighbors(cloud, NEIGHBORS)
     start = assign_microclusters(microclusters, near, asked.counts, asked.bounds)
     similar = make_affinity(str(asked.affinity), cloud, near)
-    sizes = ceil(asked.bounds[0] * len(cloud) / len(x)), asked.bounds[1] * len(cloud) // len(x)
+    least, most = asked.bounds
+    sizes = ceil(least * len(cloud) / len(x)), most * len(cloud) // len(x)
     found = _descend(replace(asked, bounds=sizes), cloud, similar, microclusters.group, start, rng)
     assignment, medoids = microclusters.spread(like(found.assignment, x), asked.counts, asked.bounds)
     return replace(found, assignment=to_host(assignment), medoids=to_host(medoids), exact=False)
