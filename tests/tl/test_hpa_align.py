@@ -139,9 +139,8 @@ def test_a_fit_on_few_controls_does_not_shrink_a_treatment():
         x[treated, 0] += 3
         x[batch == 1] += np.random.default_rng(seed).normal(size=10)
         align(adata := make(x, batch=batch, control=control), fit_on="control", reference=0)
-        after, before = (
-            v[treated].mean() - v[(batch == 1) & control].mean() for v in (hc.get.corrected(adata)["0"], x[:, 0])
-        )
+        both = np.c_[hc.get.corrected(adata)["0"], x[:, 0]]
+        after, before = both[treated].mean(0) - both[(batch == 1) & control].mean(0)
         kept.append(after / before)
     assert np.mean(kept) > 0.96
 
