@@ -267,3 +267,13 @@ def test_a_shared_reference_holds_no_cell_and_gives_the_map_the_lineage_and_nove
     assert ours.obs["lineage_time"].corr(exact.obs["lineage_time"]) > 0.98
     assert np.median(np.linalg.norm(ours.obsm["X_poincare"] - exact.obsm["X_poincare"], axis=1)) < 0.06
     assert hc.pl.poincare(ours, "branch_predicted", reference=small, show=False)
+
+
+def test_a_type_with_ten_cells_in_the_reference_is_not_taken_for_a_new_one(shared):
+    cells = ad.read_h5ad(shared / "tasks" / "pbmc3k.h5ad")
+    reference, query = cells[1::2], cells[::2].copy()
+    is_b = (reference.obs["label"] == "B").to_numpy()
+    reference = reference[~is_b | (is_b.cumsum() <= 10)].copy()
+    hc.tl.hyperbolic_embed(reference, use_rep="X")
+    hc.tl.project(query, reference, labels="label")
+    assert (query.obs["novelty"][query.obs["label"] == "B"] < 0.5).mean() > 0.7

@@ -20,6 +20,7 @@ from hypercell._core.neighbors import Graph, Index, nearest_row
 from hypercell._core.sizes import NEIGHBORS
 from hypercell.geometry.lorentz import normalize
 
+OFFSET_CELLS = 9  # cells from which an offset is measured: fewer than a rare type has
 NOVEL = 0.5  # the score above which a cell gets no label
 # Offsets are squared lengths over the reference's scatter. One scores NOVEL at the first value, which is well over what
 # noise gives, plus the second times the offset back.
@@ -65,12 +66,12 @@ class _Offsets:
         def search(points: np.ndarray, k: int) -> Array:
             return index.nearest(Cloud(like(points, cloud.points), cloud.hyperbolic), min(k, len(cloud))).indices
 
-        near = search(x, NEIGHBORS)
+        near = search(x, OFFSET_CELLS)
         spread = np.arange(0, len(cloud), len(cloud) // 500 + 1)  # for the scatter, if the cells are few
-        rows, places = np.unique(np.append(to_host(near)[:, ::3], spread), return_inverse=True)
+        rows, places = np.unique(np.append(to_host(near)[:, ::2], spread), return_inverse=True)
         places = places[: -len(spread)].reshape(len(x), -1)
         nearest = to_host(cloud.points[like(rows, cloud.points)])
-        but_self = search(nearest, NEIGHBORS + 1)[:, min(1, len(cloud) - 1) :]
+        but_self = search(nearest, OFFSET_CELLS + 1)[:, min(1, len(cloud) - 1) :]
         usual = _residuals(nearest, cloud, but_self)
         return cls(_residuals(x, cloud, near) - _averaging(places) @ usual, nearest, usual, places)
 
@@ -86,7 +87,7 @@ class Novelty:
     def of(cls, sample: Cloud, reference: Cloud, covered: float) -> Novelty:
         """Score a sample that is on the host against a reference on the backend, of which it has `covered` a share."""
         index = Index.of(sample, NEIGHBORS)
-        forth = _Offsets.of(sample.points, reference, Index.of(reference, NEIGHBORS + 1))
+        forth = _Offsets.of(sample.points, reference, Index.of(reference, OFFSET_CELLS + 1))
         back = _averaging(forth.places) @ _Offsets.of(forth.nearest, sample, index).vectors
         values, axes = np.linalg.eigh(forth.usual.T @ forth.usual / len(forth.usual))
         whitening = axes / np.sqrt(np.maximum(values, 0) + 0.05 * values.mean() + 1e-300)

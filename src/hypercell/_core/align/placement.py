@@ -12,11 +12,16 @@ from hypercell._core.align.field import Bending
 from hypercell._core.align.move import Move, fit_move
 from hypercell._core.sizes import SUMMARY_CELLS
 
+FULL = 0.9 * SUMMARY_CELLS  # a sample, less its outliers
+
 
 def _richness(batch: Batch, replicates: bool) -> tuple[int, float]:
-    """Count strata, and then populations. Controls all have the same ones, and the widest shows them best."""
+    """Count strata, and then populations, of which more cells give a better picture."""
     cells = batch.cells
-    return len(np.unique(cells.strata)), cells.points.var(0).sum() if replicates else batch.n_populations
+    n_strata = len(np.unique(cells.strata))
+    if replicates:  # they all have the same populations, and the widest shows them best
+        return n_strata, cells.points.var(0).sum()
+    return n_strata, batch.n_populations * np.log(len(cells))
 
 
 def _spanning_tree(batches: Sequence[Batch], reference: int | None, replicates: bool) -> dict[int, int | None]:
@@ -35,12 +40,12 @@ def _spanning_tree(batches: Sequence[Batch], reference: int | None, replicates: 
 
 
 def _waves(parents: dict[int, int | None], sizes: list[int]) -> Iterator[list[int]]:
-    """Yield batches to place at once: their parents are placed, and so is a full sample of cells for each."""
+    """Yield batches to place at once: their parents are placed, and so is a full sample of cells for each two."""
     waiting, placed = dict(parents), set[int]()
     while waiting:
         ready = [b for b, parent in waiting.items() if parent is None or parent in placed]
         n_cells = sum(sizes[b] for b in placed)
-        wave = ready[: max(round(n_cells / SUMMARY_CELLS), 1)]
+        wave = ready[: max(2 * int(n_cells / FULL), 1)]
         yield wave
         placed.update(wave)
         waiting = {b: parent for b, parent in waiting.items() if b not in placed}
@@ -58,7 +63,7 @@ def place_all(batches: Sequence[Batch], reference: int | None, bending: Bending 
         if (parent := parents[b]) is None:
             return Move()
         others = Cells.pooled(list(placed.values()))
-        if len(placed) < len(batches) - 1 and len(others) < 0.9 * SUMMARY_CELLS:
+        if len(placed) < len(batches) - 1 and len(others) < FULL:
             early.add(b)
         return fit_move(batches[b], others, moves[parent], bending, seed)
 
