@@ -277,3 +277,19 @@ def test_a_type_with_ten_cells_in_the_reference_is_not_taken_for_a_new_one(share
     hc.tl.hyperbolic_embed(reference, use_rep="X")
     hc.tl.project(query, reference, labels="label")
     assert (query.obs["novelty"][query.obs["label"] == "B"] < 0.5).mean() > 0.7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_query_of_a_shallower_assay_is_spread_over_the_references_types(shared, seed):
+    pytest.importorskip("rdata")
+    reference, query = hc.datasets.pbmc(), hc.datasets.teaseq()["rna"]
+    reference = reference[reference.obs["cell_type"] != "HSC"].copy()
+    reference.raw = reference
+    reference.X = reference.X.toarray()
+    sc.pp.scale(reference, max_value=10)
+    sc.pp.pca(reference, 20)
+    hc.tl.hyperbolic_embed(reference)
+    hc.tl.hpa_align(reference, "batch", rng=seed)
+    hc.tl.project(query, hc.get.reference(reference, "cell_type"), labels="cell_type", rng=seed)
+    found = query.obs["cell_type_predicted"].astype(object)
+    assert (found[query.obs["cell_type"] == "NK"] == "NK").mean() > 0.6

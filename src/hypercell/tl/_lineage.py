@@ -19,7 +19,7 @@ from hypercell.tl._roots import describe, trace
 if TYPE_CHECKING:
     from anndata import AnnData
 
-SURE = 0.8  # the support from which a branch can be believed
+LIKELY = 0.7  # the support that a tree's second fate needs, or there is a warning
 
 
 def _named(adata: AnnData, tips: Sequence[Cells] | Mapping[str, Cells]) -> dict[str, Cells]:
@@ -58,7 +58,7 @@ def lineage(
     with a column for each terminal branch, whose rows sum to 1. All are missing for cells that are not connected with
     the root. `uns["lineage"]` has the `branches`, their `parents` (`""` for the root's), the times at which they
     start in `starts`, and their `support`: the share of independent resamples that have the branch, with
-    cells along it. Believe a branch from 0.8. A warning says so if the data give no such tree.
+    cells along it. Believe a branch from 0.8. A warning says so if no fork comes near that.
 
     Fates say where a cell lies on the way to each tip. Near the root they are all about even, which is no fate bias.
 
@@ -95,7 +95,7 @@ def lineage(
     found = model.follow(source.table)
 
     support = tree.support[tree.leaves]
-    if (support >= SURE).sum() < min(len(support), 2) or support.mean() < 1 / 2:
+    if (support >= LIKELY).sum() < min(len(support), 2) or support.mean() < 1 / 2:
         warnings.warn(
             "These cells give no well supported tree: its branches do not recur in resamples, or have no cells along "
             f"them, as between mature types. See uns[{key_added!r}]['support'], and pass the cells of one process.",

@@ -32,11 +32,12 @@ FLAT_RADIUS = 0.01  # at which Euclidean cells are aligned as hyperbolic ones, w
 
 
 class Coverage(NamedTuple):
-    """For each new cell: its novelty, the chance that its type is known, and whether even its family is not."""
+    """For each new cell: its novelty, and whether it is too far off even for a family. Also factors on confidences."""
 
     novelty: np.ndarray
-    known: np.ndarray
     distant: np.ndarray
+    known: np.ndarray  # the chance that its type is in the reference
+    aligned: np.ndarray  # and that its batch lies where it should
 
 
 @dataclass(eq=False)
@@ -142,9 +143,8 @@ class Replay:
         scored = Novelty.of(sample, theirs.cloud(), covered)
         own, distant = np.asarray(cells.apply(Novelty.apply, scored, 2).values).T
         larger = (own**8 + foreign**8) ** (1 / 8)  # a soft maximum, which still ranks the cells of a batch
-        return Coverage(
-            np.minimum(larger, 1), (1 - own) * np.minimum(1 - foreign, fitting), (distant > 0) | (foreign > NOVEL)
-        )
+        is_distant = (distant > 0) | (foreign > NOVEL)
+        return Coverage(np.minimum(larger, 1), is_distant, 1 - own, np.minimum(1 - foreign, fitting))
 
     def query_batches(self, params: dict[str, Any]) -> list[str] | None:
         """Name the query's batch columns: as asked, or else those of the reference's that it has."""

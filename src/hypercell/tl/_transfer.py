@@ -69,7 +69,7 @@ def transfer(replay: Replay, wanted: Mapping[str, Labels]) -> Iterator[tuple[str
         winners, shares = neighbors.vote(labels[known])
         confidence = _calibrated(shares, *_trial(theirs, labels, known))
         is_family = any(_families(other, labels) is not None for other in wanted.values())
-        confidence *= ~coverage.distant if is_family else coverage.known
+        confidence *= coverage.aligned * (~coverage.distant if is_family else coverage.known)
         withheld = coverage.distant.copy() if is_family else coverage.novelty > NOVEL
         for above, codes in given.items():
             if (families := _families(labels, wanted[above])) is not None:

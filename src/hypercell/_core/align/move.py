@@ -95,11 +95,18 @@ def fit_move(batch: Batch, others: Cells, beside: Move, bending: Bending | None,
     if is_held:
         best = staying
 
+    def bent(start: _Candidate) -> _Candidate:
+        assert bending is not None
+        field, length = bend(batch, start.move.shift(points), start.move(points), target, bending, rng)
+        move = Move(start.move.shift, field)
+        return priced(move, target.compare(move.of(sample)), start.length + length)
+
     final = best
     if bending is not None and not is_held and not (is_query and is_sorted):
-        field, length = bend(batch, best.move.shift(points), best.move(points), target, bending, rng)
-        bent = Move(best.move.shift, field)
-        final = _least(best, priced(bent, target.compare(bent.of(sample)), best.length + length))
+        # A query from a shallower assay has its types drawn together, and only the scaled start spreads them again.
+        bases = [best, shifts[-1]] if is_query and is_far and best is not shifts[-1] else [best]
+        better = [found for found in map(bent, bases) if found.loss < best.loss]
+        final = max(better, key=lambda found: found.left.coverage, default=best)
     unmatched = np.log1p(UNMATCHED / FLOOR)
     is_alone = len(shared) >= POPULATION_CELLS and unmatched - final.left.loss < CONVINCING
     doubtful = bool(is_held or is_guess or is_alone)

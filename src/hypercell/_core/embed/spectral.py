@@ -105,7 +105,7 @@ def _loss(model: SpectralEmbedding, x: np.ndarray) -> float:
     stress = np.sqrt(max(1 - np.vdot(true, fitted) ** 2 / (np.vdot(true, true) * np.vdot(fitted, fitted)), 1e-8))
     k = min(11, len(x))
     kept = (smallest(true, k)[:, 1:, None] == smallest(fitted, k)[:, None]).any(2).mean()
-    return np.log(stress) - np.log(kept + 1e-3)
+    return np.log(stress) - 2 * np.log(kept + 1e-3)  # neighbours count double, or curvature would cost them
 
 
 def fit_spectral(sample: np.ndarray, n_comps: int, curvature: float | None) -> SpectralEmbedding:

@@ -15,6 +15,7 @@ from scipy.stats import rankdata
 from hypercell._core.lineage.paths import Paths
 
 DEPTH = 0.2  # of the valley behind a tip, over a link plus the way across it; noise on a line or ball makes less
+CLEAR = 0.35  # such a valley supports a tip; the overlap of mature types gives shallower ones in many resamples
 VOID = 0.45  # the share of the way to a tip that may have no cells; between mature types there is more
 
 
@@ -80,11 +81,11 @@ def lasting_maxima(paths: Paths, nodes: np.ndarray) -> np.ndarray:
 
 
 def _tips_found(paths: Paths, tips: np.ndarray) -> np.ndarray:
-    """Tell in which resamples each tip has cells on its way, and twice the least valley parts it from later ones."""
+    """Tell in which resamples each tip has cells on its way, and a clear valley parts it from all later ones."""
     ranks = rankdata(-paths.mean_times[tips], "ordinal")
     is_later = ranks < ranks[:, None]
     depths = np.where(is_later, _depths(paths, tips), np.inf).min(2)
-    return (depths > 2 * DEPTH) & (paths.voids[:, tips] < VOID)
+    return (depths > CLEAR) & (paths.voids[:, tips] < VOID)
 
 
 def _support(clade: ClusterNode, found: np.ndarray, forks: np.ndarray) -> float:
