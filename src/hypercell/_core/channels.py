@@ -19,7 +19,7 @@ def keep_zeros(measured: np.ndarray, changes: np.ndarray) -> np.ndarray:
     is_floored = measured.min(0) >= 0
 
     def apply(values: np.ndarray, change: np.ndarray) -> np.ndarray:
-        faded = change * np.tanh(values / (np.abs(change) + 1e-300))
+        faded = change * np.tanh(values / (np.abs(change) + 1e-100))
         return np.where(is_floored, np.maximum(values + faded, 0), values + change)
 
     return map_blocks(apply, measured, changes, width=measured.shape[1])

@@ -100,7 +100,7 @@ def draw_map(
 ) -> Array:
     """Lay the cloud out in `n_comps` hyperbolic dimensions, and return Lorentz coordinates.
 
-    Given a `lineage`, the radius follows time, in place of path lengths. A `quick` map starts another descent.
+    Given a `lineage`, the radius follows time, in place of path lengths. A `quick` map is rough.
     """
     n, x = len(cloud), cloud.points
     schedule = FREE if lineage is None else ROOTED
