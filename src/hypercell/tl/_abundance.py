@@ -60,10 +60,11 @@ def abundance(
     --------
     >>> adata.obs["sample"] = np.arange(600) % 8
     >>> adata.obs["ill"] = adata.obs["sample"] > 3
+    >>> adata = adata[~adata.obs["ill"] | (adata.obs["branch"] != "AA")].copy()  # the ill lack one branch
     >>> hc.tl.hierarchy(adata)
     >>> hc.tl.abundance(adata, "ill", "sample")
-    >>> int((adata.obs["abundance_fdr"] < 0.05).sum())
-    0
+    >>> adata.obs.groupby("branch", observed=True)["abundance_change"].median().idxmin()
+    'AA'
     """
     model, leaves, record = read_hierarchy(adata, key)
     seed = as_seed(rng)
