@@ -38,7 +38,7 @@ LEAST_WIDTH = 0.003  # bounds the grid; it is reached at half a million cells
 # A rooted map has only the way round the disk to grow in, and a wider kernel makes it use that.
 FREE = Schedule(400, width=(3, 1), exaggeration=(12, 0.91), tension=(0.5, 0.02))
 ROOTED = Schedule(400, width=(3, 1.4), exaggeration=(4, 0.85), tension=(1.0, 0.1))
-REFINING_STEPS = 120  # twice as many keep under 0.01 more of the neighbours
+REFINING_STEPS = 96  # twice as many keep about 0.01 more of the neighbours
 
 
 def kernel_width(n_cells: int) -> float:
