@@ -1,5 +1,6 @@
 """Inputs and scores for the tests. The scores use none of hypercell's code."""
 
+import os
 from collections.abc import Mapping
 from contextlib import contextmanager
 
@@ -12,6 +13,8 @@ from scipy.spatial.distance import cdist
 
 import hypercell as hc
 
+SEED = int(os.environ.get("HYPERCELL_SEED", "0"))  # Set it to check that the tests of statistics do not pass by luck.
+
 
 def make(x, **columns):
     return ad.AnnData(x, pd.DataFrame(columns, [f"cell {i}" for i in range(x.shape[0])]))
@@ -22,6 +25,36 @@ def blobs(sizes, n_dims=10, gap=8.0, seed=0):
     rng, label = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
     centers = np.random.default_rng(99).normal(size=(len(sizes), n_dims)) * gap / np.sqrt(n_dims)
     return centers[label] + rng.normal(size=(len(label), n_dims)), label
+
+
+def nested(n_cells=1800, seed=0):
+    """Three families of two types each."""
+    x, family = blobs([n_cells // 3] * 3, n_dims=15, gap=14, seed=seed)
+    part = np.arange(n_cells) % 2
+    return make(x + 6 * part[:, None] * np.eye(15)[family], family=family, kind=2 * family + part)
+
+
+def cohort(factors=1.0, n_samples=12, noise=0.2, seed=SEED):
+    """Samples of the six `nested` types, with their tree. Each donor gives two samples, which differ only in that the
+    second is ill. There, each type's abundance is multiplied by its factor."""
+    rng, cells = np.random.default_rng(seed), nested(9000, seed)
+    sample = rng.integers(n_samples, size=9000)
+    rates = rng.lognormal(0, noise, (n_samples // 2, 6)).repeat(2, 0)
+    rates[1::2] *= factors
+    cells.obs = cells.obs.assign(sample=sample, donor=sample // 2, ill=sample % 2 == 1)
+    hc.tl.hierarchy(adata := cells[rng.random(9000) < (rates / rates.max())[sample, cells.obs["kind"]]].copy())
+    return adata
+
+
+def counted(counts, **by_sample):
+    """Cells without variables, from counts of shape (samples, labels). Each keyword has a value for each sample."""
+    sample, label = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), counts.shape[1])
+    obs = pd.DataFrame(by_sample).iloc[sample].assign(sample=sample, label=pd.Categorical(label))
+    return ad.AnnData(obs=obs.set_axis(np.arange(len(obs)).astype(str)))
+
+
+def findings(table, fdr=0.05):
+    return table[(table["fdr"] < fdr) & table["explained_by"].isna()]
 
 
 def lorentz_points(n, n_dims, spread=1.0, seed=0):

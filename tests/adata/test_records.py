@@ -137,6 +137,81 @@ def test_a_released_study_and_its_shared_reference_open_and_take_a_projection():
     assert np.corrcoef(other.obs["lineage_time"], stored.obs["lineage_time"])[0, 1] > 0.9
 
 
+def test_a_released_abundance_result_keeps_its_names_and_numbers_and_its_tree_takes_new_tests():
+    stored = ad.read_h5ad(DATA / "study.h5ad")
+    table, record = hc.get.abundance(stored), stored.uns["abundance"]
+    assert list(table.index) == list(record["names"])
+    assert_allclose(table[["change", "fdr"]], np.c_[record["change"], record["adjusted"]])
+    assert_allclose(table["upper"] - table["change"], record["margin"])
+    assert [hc.get.members(stored, name).sum() for name in table.index] == list(record["counts"].sum(1))
+    assert hc.pl.abundance(stored, show=False)
+    hc.tl.abundance(stored, "ill", "sample")
+    assert set(hc.get.abundance(stored).query("kind == 'default'").index) == set(stored.obs["population"])
+    del stored.obs["population"]
+    assert hc.get.populations(stored).cat.categories[0] == "1"
+
+
+def test_released_tests_of_abundance_and_expression_open_under_the_names_that_were_given():
+    stored = ad.read_h5ad(DATA / "comparisons.h5ad")
+    assert hc.get.abundance(stored)["level"].unique().tolist() in (["low", "high"], ["high", "low"])
+    strongest = hc.get.expression(stored).iloc[0]
+    assert (strongest["feature"], strongest["level"]) == ("gene 1", "high")
+    assert strongest["lower"] < 3 < strongest["upper"]
+    assert (hc.get.members(stored, "first") == (stored.obs["population"] == "first")).all()
+    assert hc.pl.expression(stored, "gene 1", show=False)
+
+
+@pytest.fixture(scope="module")
+def everything():
+    """The results of all tools, with options that store lists of names."""
+    adata = hc.datasets.tree(600, n_genes=20)
+    sample = np.arange(600) % 12
+    adata.obs = adata.obs.assign(sample=sample, donor=sample // 3, dose=list("abc") * 200, age=sample**2 / 2)
+    adata.obs = adata.obs.assign(site=sample % 2 == 0, half=np.arange(600) % 5 < 2)
+    hc.tl.hyperbolic_embed(adata, mask_var=np.arange(20) < 15)
+    hc.tl.hpa_align(adata, ["batch", "half"])
+    for tool in (hc.tl.poincare_map, hc.tl.distr_reduction, hc.tl.hierarchy, hc.pp.neighbors):
+        tool(adata)
+    hc.tl.lineage(adata, ("branch", "stem"), tips=[("branch", "AA"), ("branch", "BB")])
+    hc.tl.pseudotime(adata, ("branch", "stem"))
+    hc.tl.abundance(adata, "dose", "sample", ["age", "site"])
+    hc.tl.expression(adata, "dose", "sample", donor="donor", baseline="b", layer="counts")
+    return adata
+
+
+def projected(reference):
+    hc.tl.project(query := hc.datasets.tree(100, n_genes=20), reference, labels="branch")
+    return query.obs
+
+
+def drawn(plot, *arguments):
+    return lambda adata: [
+        (ax.get_title(), len(ax.get_children())) for ax in plot(adata, *arguments, return_fig=True).axes
+    ]
+
+
+READERS = [
+    *(hc.get.abundance, hc.get.expression, hc.get.markers, hc.get.corrected, hc.get.trends),
+    *(hc.metrics.prototype_report, projected),
+    lambda adata: hc.get.drivers(adata, "AA"),
+    lambda adata: hc.get.populations(adata, 12),
+    lambda adata: hc.get.members(adata, "1-2"),
+    lambda adata: hc.get.samples(adata, "sample"),
+    lambda adata: hc.get.metacells(adata, layer="counts"),
+    lambda adata: projected(hc.get.reference(adata, "branch")),
+    *map(drawn, (hc.pl.abundance, hc.pl.expression, hc.pl.markers, hc.pl.hierarchy, hc.pl.prototypes)),
+    *(drawn(hc.pl.expression, "gene 1"), drawn(hc.pl.trends, "gene 1"), drawn(hc.pl.poincare, "lineage")),
+]
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_every_reader_gives_the_same_after_a_round_trip(everything, kind, tmp_path):
+    loaded = reloaded(everything, tmp_path, kind)
+    for read in READERS:
+        assert contents(read(loaded)) == contents(read(everything.copy()))
+    assert hc.get.expression(loaded).equals(hc.get.expression(everything))
+
+
 def test_results_from_before_the_alignment_say_so_unless_their_input_was_named(cells):
     hc.tl.hyperbolic_embed(cells)
     hc.tl.poincare_map(cells, use_rep="X_lorentz", key_added="unaligned")

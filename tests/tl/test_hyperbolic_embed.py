@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pytest
 from helpers import distances, is_lorentz, make, nearest, overlap, refused, same_share
@@ -60,3 +61,39 @@ def test_the_pca_is_preferred_and_a_wide_matrix_needs_one(key):
     assert wide.obsm["X_lorentz"].shape == (200, 8)
     hc.tl.hyperbolic_embed(wide, use_rep="X")
     assert wide.obsm["X_lorentz"].shape == (200, 51)
+
+
+def test_masked_variables_embed_and_project_as_a_subset_does_and_the_others_are_ignored(cells):
+    cells.var["lineage"] = np.arange(50) % 2 == 0
+    cells.obsm["X_pca"] = cells.X[:, :5].copy()
+    subset = ad.AnnData(cells.X[:, ::2].copy(), cells.obs, cells.var.iloc[::2])
+    cells.X[:, 1] = np.nan
+    hc.tl.hyperbolic_embed(cells, mask_var="lineage")
+    hc.tl.hyperbolic_embed(subset)
+    assert_allclose(cells.obsm["X_lorentz"], subset.obsm["X_lorentz"])
+
+    cells.X[:, 3] += 1
+    results = []
+    for adata in (cells[:, ::-1].copy(), subset):
+        hc.tl.hpa_align(adata, "batch")
+        hc.tl.project(query := hc.datasets.tree(100), adata)
+        results.append(np.r_[query.obsm["X_lorentz_hpa"][:, 1:], hc.get.corrected(adata)])
+    assert_allclose(*results, atol=1e-6)
+    cells.X[:, 2] += 1
+    with refused(cells, "'X_lorentz' is stale"):
+        hc.tl.hpa_align(cells, "batch")
+
+
+def test_a_mask_that_selects_nothing_or_is_no_mask_is_refused(cells):
+    for mask in (np.zeros(50, bool), np.ones(49, bool), np.arange(50), ["gene 1"], "unknown"):
+        with refused(cells, "`mask_var` must be|no var"):
+            hc.tl.hyperbolic_embed(cells, mask_var=mask)
+
+
+def test_arcsinh_values_of_markers_that_few_cells_have_are_not_taken_for_raw(shared):
+    adata = hc.datasets.bcr_xl()
+    with refused(adata, "intensities"):
+        hc.tl.hyperbolic_embed(adata, mask_var="lineage")
+    adata.X = np.arcsinh(adata.X / 5)
+    hc.tl.hyperbolic_embed(adata, mask_var="lineage")
+    assert adata.obsm["X_lorentz"].shape == (5428, 11)

@@ -1,35 +1,23 @@
-"""The tree of populations, and the test of their abundance."""
+"""The tree of populations, and their names."""
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import blobs, make, refused, reloaded
+from helpers import SEED, blobs, cohort, make, nested, refused, reloaded
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy.cluster.hierarchy import linkage
 from sklearn.metrics import adjusted_mutual_info_score as agreement
 
 import hypercell as hc
+from hypercell._core.dendrogram import Dendrogram
 
 
-def nested(n_cells=1800, seed=0):
-    """Three families of two types each."""
-    x, family = blobs([n_cells // 3] * 3, n_dims=15, gap=14, seed=seed)
-    part = np.arange(n_cells) % 2
-    return make(x + 6 * part[:, None] * np.eye(15)[family], family=family, kind=2 * family + part)
-
-
-def study(factors, n_samples=12, noise=0.2, seed=0):
-    """Samples of the six types. In the odd ones, each type's abundance is multiplied by its factor."""
-    rng, cells = np.random.default_rng(seed), nested(9000, seed)
-    sample = rng.integers(n_samples, size=9000)
-    rates = rng.lognormal(0, noise, (n_samples // 2, 6)).repeat(2, 0) * np.tile(
-        [np.ones(6), factors], (n_samples // 2, 1)
-    )
-    cells.obs = cells.obs.assign(sample=sample, donor=sample // 2, ill=sample % 2 == 1)
-    hc.tl.hierarchy(adata := cells[rng.random(9000) < (rates / rates.max())[sample, cells.obs["kind"]]].copy())
-    return adata
+def relabel(adata, names):
+    adata.obs["population"] = adata.obs["population"].astype(str).replace(names).astype("category")
 
 
 def test_the_tree_holds_families_and_types_and_names_show_the_nesting(backend):
@@ -37,7 +25,81 @@ def test_the_tree_holds_families_and_types_and_names_show_the_nesting(backend):
     families, kinds = (hc.get.populations(adata, n) for n in (3, 6))
     assert agreement(families, adata.obs["family"]) == 1
     assert min(agreement(found, adata.obs["kind"]) for found in (kinds, adata.obs["population"])) > 0.97
-    assert all(kind.startswith(family) for kind, family in zip(kinds, families, strict=True))
+    assert list(kinds.cat.categories) == list("123456")
+    assert list(families.cat.categories) == ["1-2", "3-4", "5-6"]
+    finer = hc.get.populations(adata, 20)
+    assert (finer.str.split(".").str[0] == adata.obs["population"].astype(str)).all()
+    for cut in (families, kinds, finer):
+        for name in cut.cat.categories:
+            assert_array_equal(hc.get.members(adata, name), cut == name)
+
+
+def test_fifty_distinct_cells_in_200_000_get_a_population():
+    x, label = blobs([90_000, 60_000, 49_950, 50], n_dims=8, gap=10, seed=SEED)
+    hc.tl.hierarchy(adata := make(x.astype(np.float32)), rng=SEED)
+    table = pd.crosstab(adata.obs["population"], label == 3)
+    assert (2 * table[True] / (table.sum(axis=1) + 50)).max() > 0.9
+
+
+@given(st.integers(2, 30), st.integers(1, 6), st.integers(0, 1000))
+def test_any_labels_of_the_leaves_become_a_cut_of_the_regrouped_tree(n_leaves, n_labels, seed):
+    rng = np.random.default_rng(seed)
+    tree = Dendrogram(linkage(rng.normal(size=(n_leaves, 2)), "ward")[:, :2].astype(int))
+    labels = rng.integers(n_labels, size=n_leaves)
+    regrouped = tree.regrouped(labels)
+    members = regrouped.members(regrouped.cut(len(set(labels))))
+    assert {tuple(row) for row in members} == {tuple(labels == label) for label in labels}
+    cut = tree.place_in_cut(min(n_labels, n_leaves))[:n_leaves]
+    assert_array_equal(tree.regrouped(cut).children, tree.children)
+
+
+def test_names_given_after_the_tests_reach_their_tables_and_survive_subsetting():
+    adata = cohort([0.25, 1, 1, 1, 1, 1])
+    hc.tl.abundance(adata, "ill", "sample")
+    hc.tl.expression(adata, "ill", "sample")
+    before = hc.get.abundance(adata)
+    relabel(adata, {"1": "T $cells$", "2": "NK"})
+    for part in (adata, adata[adata.obs["population"] != "4"][::7]):
+        after = hc.get.abundance(part)
+        assert_array_equal(after.loc[["T $cells$", "NK", "4"], "change"], before.loc[["1", "2", "4"], "change"])
+        assert {"T $cells$", "NK", "3"} <= set(hc.get.expression(part)["population"])
+        assert_array_equal(hc.get.members(part, "T $cells$ to NK"), part.obs["population"].isin(["T $cells$", "NK"]))
+    assert "NK.1" in hc.get.markers(adata).index
+    with refused(adata, "obs.'population'. holds something"):
+        hc.tl.hierarchy(adata)
+
+
+def test_distant_populations_that_were_merged_are_tested_as_one_and_make_earlier_tests_stale():
+    adata = cohort()
+    hc.tl.abundance(adata, "ill", "sample")
+    relabel(adata, {"1": "both", "6": "both"})
+    with pytest.warns(UserWarning, match="'abundance' is stale: the groups"):
+        assert "6" in hc.get.abundance(adata).index
+    hc.tl.abundance(adata, "ill", "sample")
+    table = hc.get.abundance(adata)
+    assert table.query("kind == 'default'")["n_cells"].to_dict() == adata.obs["population"].value_counts().to_dict()
+    assert all(hc.get.members(adata, name).sum() == n_cells for name, n_cells in table["n_cells"].items())
+    assert agreement(hc.get.populations(adata), adata.obs["population"]) == pytest.approx(1)
+
+
+def test_a_column_that_no_longer_follows_the_tree_is_not_taken_for_its_names():
+    hc.tl.hierarchy(adata := nested())
+    original = adata.obs["population"]
+    adata.obs["population"] = pd.Categorical(np.arange(adata.n_obs) % 7).rename_categories(str)
+    with pytest.warns(UserWarning, match="no longer follows the tree.*groupby"):
+        assert_array_equal(hc.get.populations(adata), original)
+    with refused(adata, "holds something"):
+        hc.tl.hierarchy(adata)
+
+
+def test_a_name_that_is_unknown_or_means_two_things_is_refused():
+    adata = cohort()
+    hc.tl.abundance(adata, "ill", "sample", groupby="family")
+    with refused(adata, "No population is named '99'"):
+        hc.get.members(adata, 99)
+    with refused(adata, "'1' means different cells"):
+        hc.get.members(adata, 1)
+    assert_array_equal(hc.get.members(adata, 1, key="abundance"), adata.obs["family"] == 1)
 
 
 def test_a_large_tree_is_stable_under_the_seed_and_finds_a_rare_type():
@@ -64,81 +126,11 @@ def test_real_clusters_are_as_good_as_leidens_and_feed_scanpy(shared):
 def test_a_saved_tree_extends_to_projected_cells(kind, tmp_path):
     hc.tl.hyperbolic_embed(reference := nested())
     hc.tl.hierarchy(reference)
+    relabel(reference, {"1": "B cells"})
     hc.tl.project(query := nested(600, seed=1), reloaded(reference, tmp_path, kind))
     names = hc.get.populations(reference, 6).groupby(reference.obs["kind"]).agg(lambda cut: cut.mode()[0])
     assert (hc.get.populations(query, 6).astype(str) == query.obs["kind"].map(names).astype(str)).mean() > 0.97
-
-
-@pytest.mark.parametrize("factors", [[0.25, 1, 1, 1, 1, 1], [1, 1, 0.25, 0.25, 1, 1]])
-def test_a_change_is_reported_at_its_level_with_its_size_and_is_no_gain_of_the_others(factors):
-    hc.tl.abundance(adata := study(factors), "ill", "sample")
-    hit = np.array(factors)[adata.obs["kind"]] < 1
-    assert ((adata.obs["abundance_fdr"] < 0.05) == hit).mean() > 0.98
-    (found,) = hc.get.abundance(adata).query("fdr < 0.05 and explained_by.isna()").itertuples()
-    assert found.lower < -2 < found.upper < -1.4
-    assert abs(adata.obs["abundance_change"][~hit].median()) < 0.3
-
-
-def test_effects_and_intervals_are_those_of_a_t_test_on_log_ratios():
-    hc.tl.abundance(adata := study(np.ones(6)), "ill", "sample")
-    counts = pd.crosstab(adata.obs["sample"], hc.get.populations(adata, 2))
-    ratios, row = np.log2(counts["b"] / counts["a"]), hc.get.abundance(adata).loc["b"]
-    assert_allclose(
-        [row["lower"], row["upper"]], stats.ttest_ind(ratios[1::2], ratios[::2]).confidence_interval(), atol=0.01
-    )
-
-
-def test_pairing_finds_what_the_donors_variation_hides_and_a_number_gives_a_slope():
-    adata = study([0.5, 1, 1, 1, 1, 1], noise=0.6)
-    adata.obs["dose"], hit = 10.0 * adata.obs["ill"] + adata.obs["donor"], adata.obs["kind"] == 0
-    hc.tl.abundance(adata, "ill", "sample")
-    assert not (adata.obs["abundance_fdr"] < 0.05).any()
-    hc.tl.abundance(adata, "dose", "sample", "donor")
-    assert (adata.obs["abundance_fdr"][hit] < 0.05).mean() > 0.9
-    assert adata.obs["abundance_change"][hit].median() == pytest.approx(-0.1, abs=0.04)
-
-
-def test_real_samples_that_are_grouped_at_random_keep_the_error_rate(shared):
-    adata, rng, found = ad.read_h5ad(shared / "studies" / "covid_pbmc.h5ad"), np.random.default_rng(0), []
-    hc.tl.hierarchy(adata, use_rep="X")
-    for _ in range(60):
-        adata.obs["group"] = (rng.permutation(20) % 2 == 0)[adata.obs["sample"].cat.codes]
-        hc.tl.abundance(adata, "group", "sample")
-        found.append(adata.obs["abundance_fdr"].min())
-    assert np.mean(np.array(found) < 0.1) <= 0.15 < np.mean(np.array(found) < 0.6)
-
-
-def test_designs_that_cannot_be_tested_are_refused_by_their_columns():
-    adata = study(np.ones(6))
-    adata.obs = adata.obs.assign(
-        first=adata.obs["sample"] == 0, run=adata.obs["ill"].astype(str), three=adata.obs["donor"].astype(str)
-    )
-    for design, message in {
-        ("first", "sample"): "'first'.*one sample.*'sample'",
-        ("ill", "donor"): "'ill'.*varies within.*'donor'",
-        ("ill", "sample", "run"): "'ill'.*'run'.*coincide",
-        ("three", "sample"): "'three'.*two groups",
-    }.items():
-        with refused(adata, message):
-            hc.tl.abundance(adata, *design)
-    hc.tl.hyperbolic_embed(adata)
-    hc.tl.hpa_align(adata, "sample", keep="ill")
-    hc.tl.hierarchy(adata)
-    with refused(adata, "'ill' apart.*without `keep`"):
-        hc.tl.abundance(adata, "ill", "sample")
-
-
-def test_a_saved_test_is_drawn_with_each_samples_share_and_says_when_its_tree_is_gone(tmp_path):
-    hc.tl.poincare_map(adata := study([0.25, 1, 1, 1, 1, 1]))
-    hc.tl.abundance(adata, "ill", "sample")
-    disk, first, *_ = hc.pl.abundance(adata := reloaded(adata, tmp_path), label_key="kind", show=False)
-    called = adata.obs["abundance_fdr"] == adata.obs["abundance_fdr"].min()
-    shares = np.concatenate([dots.get_offsets()[:, 1] for dots in first.collections[::2]])
-    assert_allclose(np.sort(shares), np.sort(100 * called.groupby(adata.obs["sample"]).mean()))
-    assert np.isfinite(disk.collections[0].get_array().filled(np.nan)).sum() == (adata.obs["abundance_fdr"] < 0.1).sum()
-    hc.tl.hierarchy(adata, rng=1)
-    with pytest.warns(UserWarning, match="'abundance' is stale"):
-        hc.get.abundance(adata)
+    assert "B cells" in query.obs["population"].cat.categories
 
 
 def test_the_tree_is_drawn_with_geodesic_edges_and_mean_values():

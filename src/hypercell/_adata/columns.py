@@ -13,9 +13,9 @@ import pandas as pd
 from hypercell import geometry
 from hypercell._adata.design import Design
 from hypercell._adata.labels import Labels
-from hypercell._adata.models import LEAVES, Branching, Hierarchy
+from hypercell._adata.models import Branching
 from hypercell._adata.options import as_list, is_group, listing, whole
-from hypercell._adata.records import LINEAGE, POPULATIONS, PROTOTYPES, STEPS, Record, find_record
+from hypercell._adata.records import LINEAGE, PROTOTYPES, STEPS, Record, find_record
 from hypercell._adata.staleness import require_fresh
 
 if TYPE_CHECKING:
@@ -193,17 +193,3 @@ def read_lineage(adata: AnnData, key: str | None) -> tuple[Branching, np.ndarray
     if ((places := pd.Index(record.model.branches).get_indexer(cells.names)) < 0).any():
         raise ValueError(f"obs[{name!r}] has renamed branches. To name fates, pass `tips` to {STEPS[LINEAGE]}.")
     return record.model, np.append(places, -1)[cells.codes], read_column(adata, f"{name}_time").to_numpy(float)
-
-
-def read_hierarchy(adata: AnnData, key: str | None) -> tuple[Hierarchy, np.ndarray, Record]:
-    """Read the tree of populations asked for, or else the default one unless it is stale, with each cell's leaf."""
-    name = key or POPULATIONS
-    record = find_record(adata, name)
-    if record is None or not isinstance(record.model, Hierarchy) or name + LEAVES not in adata.obs.columns:
-        raise KeyError(
-            f"There is no obs[{name + LEAVES!r}] with its record. Run {STEPS[POPULATIONS]}; after concat, again."
-        )
-    if key is None:
-        require_fresh(adata, name, "key")
-    leaves = Labels.of(read_column(adata, name + LEAVES))
-    return record.model, np.append(leaves.names.astype(int), -1)[leaves.codes], record

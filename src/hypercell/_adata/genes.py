@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hypercell._adata.options import listing
+from hypercell._adata.records import Record
 from hypercell._adata.slots import read_table, slot_of
 from hypercell._adata.table import Table, dense
 
@@ -51,6 +52,31 @@ def read_genes(
     table, var, _ = read_expression(adata, layer, use_raw)
     places = find_genes(var, genes, gene_symbols, f"obs has {listing(adata.obs.columns)}.")
     return np.asarray(table.map(lambda rows: dense(rows[:, places]), len(genes)).values)
+
+
+def read_var_mask(adata: AnnData, mask_var: Any) -> np.ndarray:
+    """Give the positions of the variables that `mask_var` selects: a boolean column of `.var`, or one boolean each."""
+    var = read_var(adata)
+    if isinstance(mask_var, str) and mask_var not in var.columns:
+        raise KeyError(f"There is no var[{mask_var!r}]. var has {listing(var.columns)}.")
+    mask = var[mask_var] if isinstance(mask_var, str) else mask_var
+    if isinstance(mask, pd.Series) and not mask.index.equals(var.index) and mask.index.dtype.kind not in "iu":
+        mask = mask.reindex(var.index)
+    mask = np.asarray(mask)
+    if mask.shape != (adata.n_vars,) or pd.api.types.infer_dtype(mask, skipna=False) != "boolean" or not mask.any():
+        raise ValueError(
+            f"`mask_var` must be true or false for each of the {adata.n_vars} variables, and true for some, as in "
+            "adata.var_names.isin(markers). It can also name such a column of .var."
+        )
+    return locate(var.index[mask.astype(bool)], var.index, "The data")
+
+
+def embedded_variables(adata: AnnData, record: Record | None) -> AnnData:
+    """Give a view of the variables that an embedding's `mask_var` selected, or `adata` itself if there was no mask."""
+    if record is None or "mask_var" not in record.params:
+        return adata
+    places = locate(pd.Index(record.params["mask_var"]), adata.var_names, "The reference")
+    return adata[:, places[places >= 0]]
 
 
 def spelling_hint(a: pd.Index, b: pd.Index) -> str:

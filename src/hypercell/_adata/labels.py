@@ -29,9 +29,13 @@ class Labels:
     @classmethod
     def of(cls, column: pd.Series) -> Labels:
         """Code the values that occur, in the order of their categories."""
-        values = pd.Categorical(column).remove_unused_categories()
-        merged, names = pd.factorize(np.array([as_text(name) for name in values.categories], object))
-        return cls(np.append(merged, -1)[values.codes], names)
+        values = pd.Categorical(column)
+        is_used = np.zeros(len(values.categories) + 1, bool)  # The last entry is for missing values, whose code is −1.
+        is_used[values.codes] = True
+        used = np.flatnonzero(is_used[:-1])
+        codes = np.full(len(is_used), -1)
+        codes[used], names = pd.factorize(np.array([as_text(name) for name in values.categories[used]], object))
+        return cls(codes[values.codes], names)
 
     @classmethod
     def uniform(cls, n_cells: int, name: str = "all") -> Labels:
@@ -71,6 +75,17 @@ class Labels:
         """Count the cells of each group and label in a sparse matrix, leaving out those with no label."""
         known = self.codes >= 0
         return sparse.csr_array((np.ones(known.sum()), (group[known], self.codes[known])), (n_groups, len(self) or 1))
+
+    def nests_in(self, outer: Labels) -> bool:
+        """Tell whether the cells of each label all have one `outer` label. Cells that lack either are ignored."""
+        known = self.codes >= 0
+        return bool((np.diff(outer[known].tally(self.codes[known], len(self)).indptr) <= 1).all())
+
+    def first_cells(self) -> np.ndarray:
+        """Give the position of each label's first cell, or −1 for a label that no cell has."""
+        firsts = np.full(len(self) + 1, len(self.codes))
+        np.minimum.at(firsts, self.codes, np.arange(len(self.codes)))
+        return np.where(firsts < len(self.codes), firsts, -1)[:-1]
 
     def majority(self, group: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
         """Give each group its commonest code and that code's share: −1 and NaN if it has no labelled cell."""

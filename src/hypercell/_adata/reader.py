@@ -68,16 +68,16 @@ def _lorentz(table: Table, record: Record, slot: str) -> Table:
     return table.map(lambda rows: geometry.from_space(dense(rows)[:, 1:].astype(float)), table.shape[1])
 
 
-def read(adata: AnnData, slot: str) -> Source:
-    """Read a matrix that is finite and in a known geometry."""
-    table = read_table(adata, slot)
+def read(adata: AnnData, slot: str, columns: np.ndarray | None = None) -> Source:
+    """Read a matrix that is finite and in a known geometry, or only the `columns` at these positions."""
+    table = read_table(adata, slot) if columns is None else read_table(adata, slot).columns(columns)
     key = slot.removeprefix("obsm/")
     record = find_record(adata, key) if key != slot else None
     check_finite(table, adata.obs_names, spelled(slot))
     source = Source(slot, table, record)
     if record is not None:
         return replace(source, table=_lorentz(table, record, slot))
-    if key in STEPS or on_hyperboloid(table.glimpse()):
+    if key in (EMBEDDING, ALIGNMENT, MAP) or on_hyperboloid(table.glimpse()):
         raise ValueError(
             f"{spelled(slot)} has no record in .uns, as after concat, so it may mix unrelated frames. Run "
             f"{STEPS.get(key, 'the step that made it')} again or, if all its cells share one frame, {ADOPTED}."
@@ -104,6 +104,16 @@ def read_features(adata: AnnData, use_rep: str | None, layer: str | None = None)
         raise ValueError(f".X has {width} variables and there is no PCA. Run sc.pp.pca, or pass use_rep='X'.")
     source = _varied(read(adata, "X"), adata)
     check_transformed(source.table.glimpse(), read_var(adata))
+    return source
+
+
+def read_variables(adata: AnnData, columns: np.ndarray, use_rep: str | None, layer: str | None) -> Source:
+    """Read some `columns` of `.X` or of a layer. Unless `.X` was asked for by name, they must look transformed."""
+    if use_rep not in (None, "X"):
+        raise ValueError(f"`mask_var` selects variables of .X or of a layer, so it cannot go with use_rep={use_rep!r}.")
+    source = _varied(read(adata, slot_of("X", layer), columns), adata)
+    if use_rep is None and layer is None:
+        check_transformed(source.table.glimpse(), read_var(adata).iloc[columns])
     return source
 
 

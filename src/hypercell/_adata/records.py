@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 EMBEDDING, ALIGNMENT, MAP, PROTOTYPES = "X_lorentz", "X_lorentz_hpa", "X_poincare", "prototype"  # the default keys
-LINEAGE, POPULATIONS, ABUNDANCE = "lineage", "population", "abundance"
+LINEAGE, POPULATIONS, ABUNDANCE, EXPRESSION = "lineage", "population", "abundance", "expression"
 STEPS = {
     EMBEDDING: "tl.hyperbolic_embed",
     ALIGNMENT: "tl.hpa_align",
@@ -27,6 +27,7 @@ STEPS = {
     LINEAGE: "tl.lineage",
     POPULATIONS: "tl.hierarchy",
     ABUNDANCE: "tl.abundance",
+    EXPRESSION: "tl.expression",
 }
 PROJECTION, NOVELTY = "projection", "novelty"  # the record of `tl.project`, and its column
 REFERENCE = "reference"  # the record of `get.reference`
@@ -82,11 +83,14 @@ def _count(parts: Mapping[str, Any]) -> int:
 
 
 def _plain(value: Any) -> Any:
-    """Undo what saving and lazy reading do to values."""
+    """Give a stored value one form, whether it was just made, or read from h5ad or zarr, or read lazily."""
     if isinstance(value, Mapping):
         return {name: _plain(part) for name, part in value.items()}
     array = np.asarray(value)
-    return array.item() if array.ndim == 0 else array
+    if array.ndim == 0:
+        return array.item()
+    # Text comes back as Python strings from h5ad, but in NumPy's own string types from zarr.
+    return array.astype(object) if array.dtype.kind in "UT" else array
 
 
 def is_record(entry: Any) -> bool:

@@ -6,9 +6,11 @@ import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from hypercell import geometry
-from hypercell._adata.records import ABUNDANCE, ALIGNMENT, STEPS, Origin, Record, find_record
+from hypercell._adata.genes import locate
+from hypercell._adata.records import ALIGNMENT, Origin, Record, find_record
 from hypercell._adata.slots import lookup, read_table, slot_of, spelled
 from hypercell._adata.table import Table, row_hashes
 
@@ -50,9 +52,14 @@ def _changed(adata: AnnData, key: str) -> str | None:
     record = find_record(adata, key)
     if record is None or record.origin is None or lookup(adata, slot := record.origin.slot) is None:
         return None
-    if lookup(adata, slot).shape[1] != record.origin.width and not slot.startswith("obsm/"):
+    columns = None
+    if "mask_var" in record.params:
+        columns = locate(pd.Index(record.params["mask_var"]), adata.var_names, "The data")
+    width = lookup(adata, slot).shape[1] if columns is None else (columns >= 0).sum()
+    if width != record.origin.width and not slot.startswith("obsm/"):
         return None  # variables were dropped, which recomputes nothing
-    if _follows(adata, key, record, record.origin, read_table(adata, slot)):
+    table = read_table(adata, slot)
+    if _follows(adata, key, record, record.origin, table if columns is None else table.columns(columns)):
         return None
     return f"{key!r} is stale: {spelled(slot)} has changed, or gained cells, since. Run {record.step} again"
 
@@ -60,7 +67,7 @@ def _changed(adata: AnnData, key: str) -> str | None:
 def _overtaken(adata: AnnData, key: str) -> str | None:
     """Say so if a result's source is stale itself, or has been aligned since."""
     record = find_record(adata, key)
-    if record and record.step == STEPS[ABUNDANCE] and (tree := find_record(adata, record.params["key"])):
+    if record and "tree_run" in record.params and (tree := find_record(adata, record.params["key"])):
         rebuilt = f"{key!r} is stale: {record.params['key']!r} was made anew since. Run {record.step} again"
         return rebuilt if tree.run != record.params["tree_run"] else staleness(adata, record.params["key"])
     if record is None or record.origin is None:

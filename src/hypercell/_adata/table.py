@@ -126,6 +126,12 @@ class Table:
         block = self.values[wanted] if columns is None else self.values[wanted][:, columns]
         return dense(block.compute() if self.lazy else block)[places].astype(float, copy=False)
 
+    def columns(self, places: np.ndarray) -> Table:
+        """Keep the columns at these positions. A lazy table stays lazy, and one on disk is read in slabs."""
+        if self.in_memory or self.lazy:
+            return Table(self.values[:, places])
+        return self.map(lambda rows: dense(rows[:, places]), len(places))
+
     def sample(self, size: int, seed: int, among: np.ndarray | None = None) -> np.ndarray:
         """Choose rows at random, but the same cells whatever their order."""
         among = np.arange(self.shape[0]) if among is None else among

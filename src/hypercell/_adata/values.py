@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from hypercell._adata.table import Table
 from hypercell._core.sampling import inliers
 
 MAX_COUNT = 1e5  # larger whole numbers are what scaling by 1e6 makes of any float32
 MAX_LOG = 21.0  # log2 of two million: no logged count or intensity is larger
-HEAVY_TAIL = 28.0  # in quartiles: transformed flow and mass cytometry files have up to 24, and raw ones 32 or more
+HEAVY_TAIL = 28.0  # in quartiles: raw flow and mass cytometry files have 32 or more, and most transformed ones under 24
 CENTERED = 0.45  # principal components have about half of their values below zero, and compensated flow data a quarter
 
 
@@ -34,6 +36,15 @@ def on_hyperboloid(x: np.ndarray, tolerance: float = 2e-3) -> bool:
 def are_counts(values: np.ndarray) -> bool:
     """Tell whether all values are whole and not negative."""
     return bool(np.isfinite(values).all() and (values >= 0).all() and (values == np.rint(values)).all())
+
+
+def log_normalized(counts: Any, depth: float, columns: np.ndarray | None = None) -> sparse.csr_array:
+    """Scale each row of `counts` to the total `depth` and take log(1 + x), keeping all columns or only `columns`."""
+    counts = sparse.csr_array(counts, dtype=float)
+    scales = depth / np.maximum(counts.sum(1), 1)
+    kept = counts if columns is None else counts[:, columns]
+    logs = np.log1p(kept.data * np.repeat(scales, np.diff(kept.indptr)))
+    return sparse.csr_array((logs, kept.indices, kept.indptr), kept.shape)
 
 
 def _heavy_tailed(x: np.ndarray) -> bool:
@@ -78,5 +89,6 @@ def check_transformed(x: np.ndarray, var: pd.DataFrame) -> None:
         raise ValueError(
             f".X looks like raw counts. Run sc.pp.normalize_total and sc.pp.log1p, or pp.arcsinh, {anyway}"
         )
-    if _heavy_tailed(x):
+    # A marker that few cells have keeps a heavy tail after an arcsinh, but no transformed value is above MAX_LOG.
+    if x.max() > MAX_LOG and _heavy_tailed(x):
         raise ValueError(f".X looks like untransformed intensities. Run pp.arcsinh or sc.pp.log1p, {anyway}")

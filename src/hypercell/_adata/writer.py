@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hypercell._adata.columns import read_column
+from hypercell._adata.labels import Labels
 from hypercell._adata.models import LEAVES
 from hypercell._adata.options import as_list
 from hypercell._adata.records import (
@@ -15,6 +17,7 @@ from hypercell._adata.records import (
     ADOPTED,
     ALIGNMENT,
     EMBEDDING,
+    EXPRESSION,
     LINEAGE,
     MAP,
     POPULATIONS,
@@ -53,7 +56,16 @@ def _outputs(step: str, key: str) -> tuple[list[str], list[str]]:
         return [f"{key}_change", f"{key}_fdr"], []
     if step == TIMED:
         return [key], []
-    return [], [key] * (step != "tl.project")
+    return [], [key] * (step not in ("tl.project", STEPS[EXPRESSION]))
+
+
+def _are_unnamed_populations(adata: AnnData, key: str) -> bool:
+    """Tell whether a column still holds the tree's own populations, and no names or labels that the user has added.
+
+    The tree's populations are numbered. Trees stored by version 0.3 spelled them with the letters a and b.
+    """
+    labels, leaves = (Labels.of(read_column(adata, name)) for name in (key, key + LEAVES))
+    return leaves.nests_in(labels) and all(re.fullmatch(r"\d+|[ab]+|root", name) for name in labels.names)
 
 
 def _has_our_form(adata: AnnData, step: str, key: str) -> bool:
@@ -62,6 +74,8 @@ def _has_our_form(adata: AnnData, step: str, key: str) -> bool:
         return key in adata.obsm and on_hyperboloid(Table.of(adata.obsm[key]).glimpse(20))
     if step == STEPS[MAP]:
         return key in adata.obsm and bool((np.linalg.norm(Table.of(adata.obsm[key]).glimpse(), axis=1) < 1).all())
+    if step == STEPS[EXPRESSION]:  # This step writes nothing but its record.
+        return False
     if step in (STEPS[POPULATIONS], STEPS[ABUNDANCE]) and not set(_outputs(step, key)[0]) <= set(adata.obs.columns):
         return False
     if key not in adata.obs.columns:
@@ -70,7 +84,7 @@ def _has_our_form(adata: AnnData, step: str, key: str) -> bool:
     if step == TIMED:
         return column.dtype.kind == "f" and bool(column.between(0, 1 + 1e-6).all())
     if step == STEPS[POPULATIONS]:
-        return all(str(name) == "root" or not str(name).strip("ab") for name in column.unique())
+        return _are_unnamed_populations(adata, key)
     if step == STEPS[LINEAGE]:
         return f"{key}_time" in adata.obs.columns and f"{key}_fates" in adata.obsm
     return all(isinstance(name, str) and name.isdigit() for name in column.unique())

@@ -1,4 +1,4 @@
-"""A binary tree over prototypes."""
+"""A binary tree over prototypes, which are small groups of similar cells."""
 
 from __future__ import annotations
 
@@ -10,13 +10,17 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Dendrogram:
-    """Nodes below m are prototypes. Node m + i has the two `children[i]`, the larger first; the last is the root."""
+    """A tree that records a sequence of merges, numbered as in SciPy's linkage matrices.
+
+    With m leaves, the nodes 0 to m − 1 are the leaves. Merge i joins the two nodes `children[i]` into node m + i, so
+    the last node is the root. The tree's order runs from left to right, with each node's first child on the left.
+    """
 
     children: np.ndarray
 
     @property
     def n_leaves(self) -> int:
-        """The number of prototypes."""
+        """The number of leaves."""
         return len(self.children) + 1
 
     @cached_property
@@ -27,31 +31,59 @@ class Dendrogram:
         return parents
 
     @cached_property
-    def names(self) -> np.ndarray:
-        """Each node's name: its parent's, and then "a" for the larger child or "b"."""
-        names = np.full(len(self.parents), "", object)
-        for node, pair in reversed(list(enumerate(self.children, self.n_leaves))):
-            names[pair] = names[node] + "a", names[node] + "b"
-        names[-1] = "root"
-        return names
+    def sizes(self) -> np.ndarray:
+        """The number of leaves under each node."""
+        sizes = [1] * self.n_leaves
+        for left, right in self.children.tolist():
+            sizes.append(sizes[left] + sizes[right])
+        return np.array(sizes)
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        """Add up the prototypes' rows for every node."""
-        totals = np.concatenate([values, values[1:]])
-        for node, (a, b) in enumerate(self.children, self.n_leaves):
-            totals[node] = totals[a] + totals[b]
-        return totals
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """For each node, the position of its first leaf when the leaves are listed in the tree's order."""
+        starts = np.zeros(len(self.parents), int)
+        for node, (left, right) in reversed(list(enumerate(self.children.tolist(), self.n_leaves))):
+            starts[left], starts[right] = starts[node], starts[node] + self.sizes[left]
+        return starts
 
-    def nearest_above(self, nodes: np.ndarray) -> np.ndarray:
-        """Give each node the lowest of `nodes` that holds it, or −1."""
-        above = np.full(len(self.parents) + 1, -1)
-        above[nodes] = nodes
-        for node in np.flatnonzero(above[:-1] < 0)[::-1]:
-            above[node] = above[self.parents[node]]
-        return above[:-1]
+    def members(self, nodes: np.ndarray) -> np.ndarray:
+        """Mark the leaves under each of `nodes`, in an array of shape (nodes, leaves)."""
+        offsets = self.starts[: self.n_leaves] - self.starts[nodes, None]
+        return (offsets >= 0) & (offsets < self.sizes[nodes, None])
 
     def cut(self, n: int) -> np.ndarray:
-        """List the nodes that are left when the last n − 1 merges are undone, in the order of their names."""
-        first = len(self.parents) - n + 1
-        nodes = np.flatnonzero((self.parents[:first] >= first) | (self.parents[:first] < 0))
-        return nodes[np.argsort(self.names[nodes])]
+        """List the n nodes that are left when the last n − 1 merges are undone, in the tree's order."""
+        first_undone = len(self.parents) - n + 1
+        parents = self.parents[:first_undone]
+        nodes = np.flatnonzero((parents >= first_undone) | (parents < 0))
+        return nodes[np.argsort(self.starts[nodes])]
+
+    def place_in_cut(self, n: int) -> np.ndarray:
+        """Give each node the position, in `cut(n)`, of the node that holds its first leaf."""
+        return np.searchsorted(self.starts[self.cut(n)], self.starts, side="right") - 1
+
+    def regrouped(self, labels: np.ndarray) -> Dendrogram:
+        """Rearrange the merges so that the leaves of each label form one subtree, and the labels are a cut.
+
+        `labels` has a code for each leaf. A label whose leaves lie in several places, as after merging two distant
+        populations, moves to the place of its middle leaf. Labels that are a cut already leave the tree as it is.
+        """
+        merges: list[tuple[int, int]] = []
+
+        def replay(held: list[dict[int, int]]) -> dict[int, int]:
+            """Repeat the merges, where each node holds {key: new node}. Only new nodes with the same key are joined."""
+            for left, right in self.children.tolist():
+                held.append(held[left] | held[right])
+                for key in sorted(held[left].keys() & held[right].keys()):
+                    held[-1][key] = self.n_leaves + len(merges)
+                    merges.append((held[left][key], held[right][key]))
+            return held[-1]
+
+        subtrees = replay([{label: leaf} for leaf, label in enumerate(labels.tolist())])
+        leaves_in_order = np.argsort(self.starts[: self.n_leaves])
+        homes: list[dict[int, int]] = [{} for _ in labels]
+        for label, subtree in subtrees.items():
+            own = leaves_in_order[labels[leaves_in_order] == label]
+            homes[own[len(own) // 2]] = {0: subtree}
+        replay(homes)
+        return Dendrogram(np.array(merges, int).reshape(-1, 2))

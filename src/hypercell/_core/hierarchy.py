@@ -1,7 +1,9 @@
 """Fitting the tree of populations.
 
-The prototypes are those from which Distributional Reduction starts. Two groups of them merge in order of their
-shared neighbours over the product of their degrees (Bonald et al. 2018): the resolution at which modularity joins them.
+The leaves are prototypes: groups of about 20 similar cells, as Distributional Reduction starts from. Cells are joined
+in a graph whose edge weights measure their shared neighbours. The two groups with the highest ratio of the weight
+between them to the product of their degrees merge first (Bonald et al. 2018). That ratio is the resolution at which
+modularity, the score of Leiden clustering, would join them, so one tree holds the clusterings at all resolutions.
 """
 
 from __future__ import annotations
@@ -9,59 +11,73 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from hypercell._backend import map_blocks, pooling, to_device, to_host
-from hypercell._core.clusters import group_centers, squared_distances, whitening
+from hypercell._backend import Array, like, map_blocks, namespace, pooling, to_device, to_host
+from hypercell._core.clusters import group_centers, lloyd, squared_distances, whitening
 from hypercell._core.dendrogram import Dendrogram
 from hypercell._core.neighbors import Cloud, Graph, entropic_graph, find_neighbors, nearest_row, search
 from hypercell._core.reduce import default_bounds
 from hypercell._core.reduce.partition import partition_cells
 from hypercell._core.sizes import FEW_CLUSTERS, LINKS, NEIGHBORS, POPULATION_CELLS
 
-FAINT = 0.1  # links between all prototypes, by their distance: or a few stray cells would decide on the families
-RESOLUTION = 0.8  # of modularity, for the default cut; 0.5 to 0.8 find the studies' types about equally well
+# All pairs of prototypes get a weak edge that falls with their distance. Without it, a few stray cells would decide
+# which distinct populations form a family.
+BACKGROUND_WEIGHT = 0.1
+RESOLUTION = (
+    0.8  # Modularity's resolution at the default cut. From 0.5 to 0.8, annotated types are found about as well.
+)
+COARSE_CENTERS = 100  # This many k-means centres describe the common types well enough to tell which cells are remote.
+RARE_CANDIDATES = (
+    2000  # The remotest cells that are examined. It leaves room for several rare types among the outliers.
+)
+RARE_SHARE = 0.02  # The sample grows by at most this share for rare types, too little to distort the common ones.
 
 
 def sample_size(n_cells: int) -> int:
-    """Say how many cells the tree is fitted on. The least gives a population of 0.3% two prototypes."""
+    """Give the number of cells that the tree is fitted on. Even the least gives a population of 0.3% two prototypes."""
     return int(np.clip(n_cells // 25, 15_000, 40_000))
 
 
 def _shared_neighbors(indices: np.ndarray) -> sparse.csr_array:
-    """Link cells by the squared Jaccard index of their neighbourhoods."""
+    """Weigh each pair of cells by the squared Jaccard index of their neighbourhoods. `indices` is (cells, k)."""
     n, k = indices.shape
     members = np.c_[np.arange(n), indices]
     sets = Graph.from_rows(members, np.ones(members.shape, np.float32)).to_scipy()
     shared = sets @ sets.T
     jaccard = shared.data / (2 * k + 2 - shared.data)
-    shared.data = np.where(shared.data > k, 0.5, jaccard) ** 2  # a cell's link to itself counts as a strong one
+    shared.data = np.where(shared.data > k, 0.5, jaccard) ** 2  # A cell's edge to itself counts as one strong edge.
     return shared
 
 
-def _merge(links: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Merge by the chain of nearest neighbours. Give the children, and the resolution of each merge, falling."""
-    m = len(links)
-    degrees, total = links.sum(1), links.sum()
-    np.fill_diagonal(links, 0)
+def _merge(weights: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cluster the prototypes agglomeratively, by the nearest-neighbour chain algorithm.
+
+    `weights`, of shape (prototypes, prototypes), is overwritten. `sizes` has the prototypes' numbers of cells.
+    Return the `children` of a `Dendrogram`, the larger of each pair first, and each merge's resolution, in falling
+    order.
+    """
+    m = len(weights)
+    degrees, total = weights.sum(1), weights.sum()
+    np.fill_diagonal(weights, 0)
     sizes = sizes.copy()
-    node = np.arange(m)  # that each row stands for by now
+    node = np.arange(m)  # The tree node that each row of the matrix represents, updated as rows merge.
     children = np.zeros((m - 1, 2), int)
     resolutions = np.full(2 * m - 1, np.inf)
     chain: list[int] = []
     for merged in range(m, 2 * m - 1):
         chain = chain or [int(np.isfinite(degrees).argmax())]
-        closeness = links[chain[-1]] / degrees
+        closeness = weights[chain[-1]] / degrees
         while len(chain) < 2 or closeness[chain[-2]] < closeness.max():
             chain.append(int(closeness.argmax()))
-            closeness = links[chain[-1]] / degrees
+            closeness = weights[chain[-1]] / degrees
         a, b = chain.pop(), chain.pop()
         children[merged - m] = node[[a, b]] if sizes[a] >= sizes[b] else node[[b, a]]
-        # Rounding may not put a parent before its children.
+        # A merge's resolution is never above those of its children, and rounding must not make it so.
         resolutions[merged] = min(closeness[b] * total / degrees[a], *resolutions[node[[a, b]]])
-        links[a] += links[b]
-        links[a, a] = 0
-        links[:, a] = links[a]
+        weights[a] += weights[b]
+        weights[a, a] = 0
+        weights[:, a] = weights[a]
         degrees[a] += degrees[b]
-        degrees[b] = np.inf
+        degrees[b] = np.inf  # Row b is now a part of row a, and is never chosen again.
         sizes[a] += sizes[b]
         node[a] = merged
     order = np.argsort(-resolutions[m:], kind="stable")
@@ -69,62 +85,97 @@ def _merge(links: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return renumbered[children[order]], resolutions[m:][order]
 
 
-def _ties(graph: sparse.csr_array, group: np.ndarray, n_groups: int) -> np.ndarray:
-    """Add up each row's links to each group of cells."""
+def _weights_to_groups(graph: sparse.csr_array, group: np.ndarray, n_groups: int) -> np.ndarray:
+    """Add up each row's edge weights to each group of cells, in an array of shape (rows, groups)."""
     return (graph @ pooling(group, n_groups, np.float32).T).toarray()
 
 
 def _follow_neighbors(graph: sparse.csr_array, leaves: np.ndarray, population: np.ndarray) -> np.ndarray:
-    """Move cells whose neighbours are mostly in another population to their best prototype there."""
+    """Move each cell whose neighbours are mostly in another population to its best-connected prototype there.
+
+    `leaves` has each cell's prototype, and `population` each prototype's population. Return the cells' new prototypes.
+    """
     wanted = population[leaves]
     for _ in range(3):
-        wanted = _ties(graph, wanted, population.max() + 1).argmax(1)
+        wanted = _weights_to_groups(graph, wanted, population.max() + 1).argmax(1)
     moved = np.flatnonzero(wanted != population[leaves])
-    ties = _ties(graph[moved], leaves, len(population)) * (population == wanted[moved, None])
+    weights = _weights_to_groups(graph[moved], leaves, len(population)) * (population == wanted[moved, None])
     found = leaves.copy()
-    found[moved] = np.where(ties.any(1), ties.argmax(1), leaves[moved])
-    return np.where(np.isin(leaves, found), found, leaves)  # no prototype is left empty
+    found[moved] = np.where(weights.any(1), weights.argmax(1), leaves[moved])
+    return np.where(np.isin(leaves, found), found, leaves)  # A prototype that all cells would leave keeps them.
 
 
 def _noise(sample: np.ndarray) -> np.ndarray:
-    """Give some cells' offsets from the mean of their closest others."""
+    """Estimate the noise in up to 2,000 cells, as each one's difference from the mean of its nearest neighbours."""
     probes = sample[:: len(sample) // 2000 + 1]
     closest = search(Cloud(sample, False), Cloud(probes, False), min(LINKS + 1, len(sample)), recall=1)
     return probes - sample[closest.indices[:, 1:]].mean(1)
 
 
-def _prototype_links(graph: sparse.csr_array, leaves: np.ndarray, centers: np.ndarray) -> np.ndarray:
+def _prototype_weights(graph: sparse.csr_array, leaves: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """Add up the cells' edge weights between each two prototypes, and add the weak background edges."""
     pool = pooling(leaves, len(centers), np.float32).tocsr()
-    links = (pool @ graph @ pool.T).toarray().astype(float)
+    weights = (pool @ graph @ pool.T).toarray().astype(float)
     gaps = squared_distances(centers, centers).astype(float)
-    likeness = 1 / (1 + 4 * gaps / (gaps.mean() + 1e-30)) ** 2
-    by_chance = np.outer(links.sum(1), links.sum(1)) / links.sum()
-    return links + FAINT * likeness * by_chance
+    similarity = 1 / (1 + 4 * gaps / (gaps.mean() + 1e-30)) ** 2
+    expected_by_chance = np.outer(weights.sum(1), weights.sum(1)) / weights.sum()
+    return weights + BACKGROUND_WEIGHT * similarity * expected_by_chance
+
+
+def _rare_cells(everyone: Array, rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Find cells of rare, distinct types, of which a random sample holds too few to make a prototype.
+
+    `everyone` has all cells' coordinates, and `sample` has those of the sampled `rows`. The candidates are the cells
+    furthest from the sample's k-means centres. A cell of a rare type has other candidates close by but no sampled
+    cells, whereas a mere outlier is far from both. Return the rows of the candidates in which that contrast is
+    greatest.
+    """
+    centers, member = lloyd(sample, sample[:: len(sample) // COARSE_CENTERS + 1], n_steps=2)
+    centers = to_device(centers[np.bincount(member, minlength=len(centers)) >= NEIGHBORS])
+    xp = namespace(everyone)
+    gaps = to_host(map_blocks(lambda x: xp.min(squared_distances(x, centers), axis=1), everyone, width=len(centers)))
+    gaps[rows] = -1
+    n_candidates = min(RARE_CANDIDATES, len(gaps) - len(rows))
+    if n_candidates <= NEIGHBORS:
+        return rows[:0]
+    candidates = np.argpartition(-gaps, n_candidates - 1)[:n_candidates]
+    candidates = candidates[np.argsort(-gaps[candidates])]
+    remote = Cloud(to_host(everyone[like(candidates, everyone)]), hyperbolic=False)
+    to_sample = search(Cloud(sample, hyperbolic=False), remote, NEIGHBORS, recall=1).distances[:, -1]
+    to_remote = search(remote, remote, NEIGHBORS, recall=1).distances[:, -1]
+    chosen = np.argsort(to_remote / (to_sample + 1e-30), kind="stable")
+    return candidates[chosen[: int(RARE_SHARE * min(len(rows), len(gaps) - len(rows)))]]
 
 
 def fit_hierarchy(cloud: Cloud, rows: np.ndarray) -> tuple[Dendrogram, int, np.ndarray]:
-    """Build the tree on some `rows`. Give it, the size of its default cut, and every cell's prototype."""
-    x, n = cloud.flat(), len(rows)
-    sample = to_host(x)[rows]
-    matrix = whitening(_noise(sample))
-    whitened = sample @ matrix
-    near = find_neighbors(Cloud(whitened, hyperbolic=False), min(NEIGHBORS, n - 1))
+    """Build the tree on a sample of the cells, which is given by its `rows`, and place all cells in it.
+
+    Return the tree, the number of populations in its default cut, and each cell's leaf, of shape (cells,).
+    """
+    x = cloud.flat()
+    matrix = whitening(_noise(to_host(x[like(rows, x)])))
+    on_device = to_device(matrix)
+    everyone = map_blocks(lambda block: block @ on_device, x, width=x.shape[1])
+    if len(rows) < len(x):
+        rows = np.r_[rows, _rare_cells(everyone, rows, to_host(everyone[like(rows, x)]))]
+    sample, whitened = (to_host(values[like(rows, x)]) for values in (x, everyone))
+    n_cells = len(rows)
+    near = find_neighbors(Cloud(whitened, hyperbolic=False), min(NEIGHBORS, n_cells - 1))
     affinity = entropic_graph(near)
 
-    m = max(n // POPULATION_CELLS, min(FEW_CLUSTERS, n // 2))
-    leaves = partition_cells(sample, affinity, near.indices, m, default_bounds(np.array([n]), np.array([m])))
+    n_leaves = max(n_cells // POPULATION_CELLS, min(FEW_CLUSTERS, n_cells // 2))
+    bounds = default_bounds(np.array([n_cells]), np.array([n_leaves]))
+    leaves = partition_cells(sample, affinity, near.indices, n_leaves, bounds)
     graph = _shared_neighbors(near.indices)
-    centers, sizes = group_centers(whitened, leaves, m)
-    children, resolutions = _merge(_prototype_links(graph, leaves, centers), sizes)
+    centers, sizes = group_centers(whitened, leaves, n_leaves)
+    children, resolutions = _merge(_prototype_weights(graph, leaves, centers), sizes)
     tree = Dendrogram(children)
     n_default = int((resolutions < RESOLUTION).sum()) + 1
-    _, population = np.unique(tree.nearest_above(tree.cut(n_default))[:m], return_inverse=True)
-    leaves = _follow_neighbors(graph, leaves, population)
-    if n == len(x):
+    leaves = _follow_neighbors(graph, leaves, tree.place_in_cut(n_default)[:n_leaves])
+    if n_cells == len(x):
         return tree, n_default, leaves[np.argsort(rows)]
 
-    # Every cell goes by its nearest in the sample, which is smoothed so that noise does not decide.
+    # Every cell takes the leaf of its nearest sampled cell. The sample is smoothed first, so that noise does not
+    # decide.
     smoothed = Cloud(to_device(affinity.smoothed(whitened, 1)), hyperbolic=False)
-    on_device = to_device(matrix)
-    everyone = Cloud(map_blocks(lambda v: v @ on_device, x, width=x.shape[1]), hyperbolic=False)
-    return tree, n_default, leaves[to_host(nearest_row(smoothed, everyone))]
+    return tree, n_default, leaves[to_host(nearest_row(smoothed, Cloud(everyone, hyperbolic=False)))]

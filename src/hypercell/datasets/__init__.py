@@ -3,7 +3,28 @@
 Downloads are kept in the folder that the environment variable `HYPERCELL_DATA` names, or else in the user's cache.
 """
 
-from hypercell.datasets._public import breast_cancer, cytof, fcs_files, pancreas, pbmc, snareseq, teaseq, west_nile
+from hypercell.datasets._public import (
+    bcr_xl,
+    breast_cancer,
+    cytof,
+    fcs_files,
+    pancreas,
+    pbmc,
+    snareseq,
+    teaseq,
+    west_nile,
+)
 from hypercell.datasets._tree import tree
 
-__all__ = ["breast_cancer", "cytof", "fcs_files", "pancreas", "pbmc", "snareseq", "teaseq", "tree", "west_nile"]
+__all__ = [
+    "bcr_xl",
+    "breast_cancer",
+    "cytof",
+    "fcs_files",
+    "pancreas",
+    "pbmc",
+    "snareseq",
+    "teaseq",
+    "tree",
+    "west_nile",
+]

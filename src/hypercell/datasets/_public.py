@@ -236,6 +236,33 @@ def west_nile() -> AnnData:
     return AnnData(markers.to_numpy(np.float32), pd.DataFrame(obs, cells), var)
 
 
+def bcr_xl() -> AnnData:
+    """Load blood cells of four donors by mass cytometry, each unstimulated and after cross-linking the B cell receptor.
+
+    A part of the study by Bodenmiller et al. 2012 (Nature Biotechnology 30:858), as distributed with CATALYST under the
+    GPL. Needs the `rdata` extra.
+
+    Returns
+    -------
+    Raw intensities of 24 markers, with `sample`, `donor` and `condition` in `.obs`. `var["lineage"]` is true for the
+    ten markers of cell types, and false for the markers of signalling.
+
+    Examples
+    --------
+    >>> hc.datasets.bcr_xl().shape
+    (5428, 24)
+    """
+    frames = _read_r("PBMC_fs.rda")["PBMC_fs"].frames.values()
+    panel = _read_r("PBMC_panel.rda")["PBMC_panel"]
+    x = np.vstack([frame.exprs.sel(dim_1=list(panel["fcs_colname"])) for frame in frames])
+    files_of_cells = np.concatenate([np.repeat(frame.description["GUID"], len(frame.exprs)) for frame in frames])
+    obs = pd.Series(files_of_cells).str.extract(r"PBMC_(?P<sample>(?P<donor>.+)_(?P<condition>.+))\.fcs")
+    obs = obs.astype("category").set_axis(obs.index.astype(str))
+    obs["condition"] = obs["condition"].cat.reorder_categories(["Ref", "BCRXL"])
+    var = pd.DataFrame({"lineage": np.asarray(panel["marker_class"]) == "type"}, list(map(str, panel["antigen"])))
+    return AnnData(x.astype(np.float32), obs, var)
+
+
 def teaseq() -> dict[str, AnnData]:
     """Load blood cells whose RNA and surface proteins were measured together.
 

@@ -11,6 +11,7 @@ from anndata import AnnData
 from hypercell import geometry
 from hypercell._adata.columns import read_classes, read_fitted_batches, read_palette
 from hypercell._adata.encoding import apply_encoder, has_ranks, learn_encoder
+from hypercell._adata.genes import embedded_variables
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import Fields, NamedEncoder, Spectral, Summary
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored, listing
@@ -132,7 +133,7 @@ def reference(adata: AnnData, labels: str | Sequence[str] | None = None, *, rng:
     )
     rows = np.sort(rows)
     totals = np.bincount(groups.codes + 1)[1:]
-    encoder, cells = _as_a_query(adata, record.origin.slot, model, rows)
+    encoder, cells = _as_a_query(embedded_variables(adata, record), record.origin.slot, model, rows)
     group = groups.codes[rows]
     sampled = np.bincount(group)
 

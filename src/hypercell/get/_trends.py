@@ -15,7 +15,7 @@ from hypercell._adata.options import as_list, one_of
 from hypercell._adata.records import LINEAGE
 from hypercell._adata.slots import read_table, slot_of
 from hypercell._adata.table import Table
-from hypercell._adata.values import are_counts
+from hypercell._adata.values import are_counts, log_normalized
 from hypercell._core.lineage.trends import N_BINS, smooth
 
 BAND = 1.96  # standard errors, for 95%
@@ -30,10 +30,10 @@ def _sums(
 ) -> Any:
     """Add up values and their squares under some weights. Counts are first brought to one `depth`, and logged."""
     rows = sparse.csr_array(rows, dtype=float) if sparse.issparse(rows) else np.asarray(rows, float)
-    totals = rows.sum(1)
-    rows = rows if genes is None else rows[:, genes]
     if depth is not None:
-        rows = (sparse.diags_array(depth / np.maximum(totals, 1)) @ sparse.csr_array(rows)).log1p()
+        rows = log_normalized(rows, depth, genes)
+    elif genes is not None:
+        rows = rows[:, genes]
     sums = [weights[:, cells].tocsr() @ values for values in (rows, rows * rows)]
     return np.array([part.toarray() if sparse.issparse(part) else part for part in sums])
 

@@ -1,78 +1,99 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hypercell import geometry
-from hypercell._adata.columns import read_column, read_hierarchy, read_labels
+from hypercell._adata.columns import read_column, read_labels
+from hypercell._adata.comparisons import StoredComparison, read_comparison
+from hypercell._adata.named_tree import short_name
 from hypercell._adata.options import whole
-from hypercell._adata.records import ABUNDANCE, Record
-from hypercell.get._populations import read_abundance, tabulate
+from hypercell._adata.records import ABUNDANCE, ALIGNMENT, EMBEDDING, MAP
+from hypercell.get._comparisons import abundance_table
+from hypercell.pl import _study
 from hypercell.pl._disk import caption, draw_disk
-from hypercell.pl._palettes import colors_of
 from hypercell.pl._scatter import Drawn, finish, scatter, visible
 from hypercell.pl._spread import spread_labels
 from hypercell.pl._view import find_basis, read_view
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from matplotlib.axes import Axes
 
-DISK_INCHES, PANEL_INCHES = 4.8, 2.1
+DISK_INCHES = 5.2
 
 
-def _draw_shares(ax: Any, record: Record, row: int, colors: dict[str, str]) -> None:
-    """Draw a dot for each sample: by group, with a bar at the mean, or along a number."""
-    found = record.results
-    levels = record.params.get("levels")
-    shares = 100 * found["counts"][row] / np.maximum(found["totals"], 1)
-    values = found["conditions"]
-    if levels is None:
-        ax.scatter(values, shares, s=16, color="0.25")
-        ax.set_xlabel(record.params["condition"], parse_math=False)
-    else:
-        for code, level in enumerate(levels):
-            own = shares[values == code]
-            ax.scatter(code + np.linspace(-0.15, 0.15, len(own)), own, s=16, color=colors.get(level, "0.25"))
-            ax.hlines(own.mean(), code - 0.28, code + 0.28, color="black", linewidth=1)
-        ax.set_xticks([0, 1], list(levels), parse_math=False)
-        ax.set_xlim(-0.6, 1.6)
-    ax.set_ylim(bottom=-0.04 * shares.max())
-    ax.grid(False)
-    ax.spines[["top", "right"]].set_visible(False)
+def _disk_title(stored: StoredComparison) -> str:
+    """Say what the changes on the disk compare."""
+    if (levels := stored.params.get("levels")) is None:
+        return f"log2 change for each unit of {stored.params['condition']}"
+    return f"log2 change, {levels[1] if len(levels) == 2 else 'the clearest group'} over {levels[0]}"
+
+
+def _draw_changes(ax: Axes, adata: AnnData, ball: np.ndarray, changes: np.ndarray, options: dict[str, Any]) -> None:
+    """Colour the cells at the points `ball` by their `changes`, on a scale centred on zero. NaN is grey."""
+    frame = pd.DataFrame({"log2 change": changes})
+    limit = np.abs(changes[np.isfinite(changes)]).max(initial=0) or 1
+    rows = visible(ball, frame, None)
+    style = {"cmap": _study.DIVERGING, "vmin": -limit, "vmax": limit, "size": np.clip(60_000 / len(rows), 1.5, 120)}
+    scatter(adata, ball[rows], frame.iloc[rows], ["log2 change"], style | options | {"ax": ax})
+    draw_disk(ax, 2)
+
+
+def _majority_headings(adata: AnnData, stored: StoredComparison, label_key: str) -> dict[str, str]:
+    """Head each population with its name and the commonest label of its cells in `obs[label_key]`."""
+    labels, populations = read_labels(adata, label_key), stored.require_populations()
+    counts = populations.counts(labels)
+    return {
+        name: f"{short_name(name)}: {labels.names[row.argmax()]}" if row.any() else name
+        for name, row in zip(populations.names, counts, strict=True)
+    }
 
 
 def abundance(
     adata: AnnData,
+    populations: str | Sequence[str] | None = None,
     *,
     fdr: float = 0.1,
     n_populations: int = 4,
     label_key: str | None = None,
-    basis: str | None = None,
+    basis: str | bool | None = None,
     key: str | None = None,
+    ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
     **options: Any,
 ) -> Drawn:
-    """Draw the changes in abundance on the disk, beside each sample's share of the populations that changed most.
+    """Draw the changes in abundance on the disk, beside each replicate's share of the populations that changed most.
+
+    The samples of a paired donor are joined by a line. Each panel's title has the log2 change, its 95% confidence
+    interval and the false discovery rate. The change is measured against the unchanged populations, so it can differ
+    from the ratio of the percentages.
 
     Parameters
     ----------
     adata
         The cells, after :func:`hypercell.tl.abundance`.
+    populations
+        The populations that get a panel. By default the strongest findings, significant or not.
     fdr
-        Cells of populations above this are grey.
+        On the disk, cells with this false discovery rate or a higher one are grey.
     n_populations
-        How many get a panel, the strongest first, significant or not.
+        How many populations get a panel by default.
     label_key
-        A column of cell types, whose majority is added to each population's name.
+        A column of cell types. Each population is then headed by its commonest type, and not by its markers.
     basis
-        As in :func:`poincare`, in two dimensions.
+        The map, as in :func:`poincare`, in two dimensions. The disk is left out if this is False, or if there is no map
+        or embedding.
     key
         The test. By default `"abundance"`.
+    ax
+        Axes of your own figure. The panels take their place.
     show
-        Show the figure. If false, return the axes.
+        Show the figure. If false, return the axes, the disk's first.
     return_fig
         Return the figure.
     **options
@@ -86,57 +107,44 @@ def abundance(
     >>> hc.tl.abundance(adata, "ill", "sample")
     >>> axes = hc.pl.abundance(adata, label_key="branch", show=False)
     """
-    import matplotlib.pyplot as plt
-
-    record = read_abundance(adata, key)
+    stored = read_comparison(adata, ABUNDANCE, key)
     key = key or ABUNDANCE
-    table = tabulate(record)
-    model, leaves, _ = read_hierarchy(adata, record.params["key"])
-    points, note = read_view(adata, basis := find_basis(adata, basis))
-    if (ball := geometry.to_ball(points)).shape[1] != 2:
-        raise ValueError(f"obsm[{basis!r}] is a ball. This figure needs a 2-D map.")
-    top: list[str] = []
-    for name in table.index[table["explained_by"].isna()]:
-        top += [name] * (not any(name.startswith(other) or other.startswith(name) for other in top))
-    top = top[: whole("n_populations", n_populations, 1, 100)]
-    labels = read_labels(adata, label_key) if label_key else None
-    condition = record.params["condition"]
-    levels = record.params.get("levels")
-    colors = colors_of(adata, condition) if levels is not None and condition in adata.obs.columns else {}
+    table = abundance_table(stored).reset_index()
+    chosen = _study.choose_rows(table, stored, populations, whole("n_populations", n_populations, 1, 100))
+    headings = _majority_headings(adata, stored, label_key) if label_key else _study.headings(adata, stored)
+    has_disk = any(name in adata.obsm for name in (MAP, ALIGNMENT, EMBEDDING)) if basis is None else bool(basis)
+    if has_disk:
+        points, note = read_view(adata, basis := find_basis(adata, basis if isinstance(basis, str) else None))
+        if (ball := geometry.to_ball(points)).shape[1] != 2:
+            raise ValueError(f"obsm[{basis!r}] is a ball. This figure needs a 2-D map.")
+        changes = read_column(adata, f"{key}_change").where(read_column(adata, f"{key}_fdr") < fdr).to_numpy(float)
 
-    changes = read_column(adata, f"{key}_change").where(read_column(adata, f"{key}_fdr") < fdr).to_numpy(float)
-    frame = pd.DataFrame({"log2 change": changes})
-    limit = np.nanmax(np.abs([*changes[np.isfinite(changes)], 1]))
-    rows = visible(ball, frame, None)
-    n_columns = -(-len(top) // 2)
-    figure = plt.figure(figsize=(DISK_INCHES + 0.6 + PANEL_INCHES * n_columns, DISK_INCHES), layout="constrained")
-    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[DISK_INCHES + 0.6, PANEL_INCHES * n_columns])[0]
-    title = (
-        f"log2 change, for each unit of {condition}" if levels is None else f"log2 change, {levels[1]} over {levels[0]}"
-    )
-    style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "size": np.clip(60_000 / len(rows), 1.5, 120)}
-    disk = scatter(
-        adata, ball[rows], frame.iloc[rows], ["log2 change"], style | {"title": title, "ax": left.subplots()} | options
-    )[0][0]
-    draw_disk(disk, 2)
+    n_rows = max(min(len(chosen), 2) if has_disk else 1, -(-len(chosen) // 5))
+    widths = [DISK_INCHES * has_disk, _study.panel_width(stored) * -(-len(chosen) // n_rows)]
+    place = _study.room_for_panels(ax, (sum(widths), _study.PANEL_INCHES[1] * max(n_rows, 2 if has_disk else 1.2)))
+    disks = []
+    if has_disk:
+        halves = place.subgridspec(1, 2, width_ratios=widths)
+        disks, place = _study.add_panels(halves[0], 1), halves[1]
+    panels = _study.add_panels(place, len(chosen), n_rows)
 
-    panels = list(right.subplots(2, n_columns, squeeze=False).flat)
-    paths = model.tree.names[: model.tree.n_leaves].astype(str)
-    for ax, name in zip(panels, top, strict=False):
-        own = np.append(np.char.startswith(paths, name), False)[leaves]
-        found = table.loc[name]
-        majority = labels[own].majority(np.zeros(own.sum(), int), 1)[0][0] if labels else -1
-        heading = f"{name}: {labels.names[majority]}" if labels and majority >= 0 else name
-        figures = f"{found['change']:+.1f} ({found['lower']:.1f} to {found['upper']:.1f})\nFDR {found['fdr']:.1g}"
-        _draw_shares(ax, record, table.index.get_loc(name), colors)
-        ax.set_title(f"{heading}\n{figures}", size="small", parse_math=False)
-        if own.any():
-            x, y = np.median(ball[own], axis=0)
-            disk.text(x, y, name, weight="bold", ha="center", va="center")
-    for ax in panels[len(top) :]:
-        ax.remove()
-    right.supylabel("% of the sample's cells", size="medium")
-    figure.draw_without_rendering()
-    spread_labels(disk, list(disk.texts))
-    caption(disk, f"grey: FDR of {fdr:g} or more" + (f"; {note}" if note else ""))
-    return finish([disk, *panels[: len(top)]], show=show, return_fig=return_fig)
+    results, places = stored.results, pd.Index(stored.names).get_indexer(chosen["population"])
+    for panel, population, (_, row) in zip(panels, places, chosen.iterrows(), strict=True):
+        shares = 100 * results["counts"][population] / np.where(results["totals"], results["totals"], np.nan)
+        _study.draw_replicates(panel, adata, stored.params, shares, results["conditions"], results["donors"])
+        _study.title_panel(panel, headings[row["population"]], row, stored)
+        panel.set_ylim(bottom=-0.04 * np.nanmax(shares))
+    for panel in panels[:: -(-len(chosen) // n_rows)]:
+        panel.set_ylabel("% of cells")
+
+    for disk in disks:
+        _draw_changes(disk, adata, ball, changes, {"title": _disk_title(stored)} | options)
+        for population in places:
+            if stored.populations is not None and (cells := stored.populations.cells(population)).any():
+                x, y = np.median(ball[cells], axis=0)
+                name = short_name(stored.names[population])
+                disk.text(x, y, name, weight="bold", ha="center", va="center", parse_math=False)
+        disk.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
+        spread_labels(disk, list(disk.texts))
+        caption(disk, f"grey: FDR of {fdr:g} or more" + (f"; {note}" if note else ""))
+    return finish(disks + panels, show=show, return_fig=return_fig)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from hypercell import geometry
-from hypercell._adata.columns import read_hierarchy
+from hypercell._adata.named_tree import short_name
 from hypercell._adata.options import as_list, whole
+from hypercell._adata.populations import read_hierarchy
 from hypercell._adata.records import POPULATIONS
 from hypercell._core.dendrogram import Dendrogram
 from hypercell.pl._disk import draw_disk, draw_geodesics
@@ -70,14 +70,14 @@ def hierarchy(
     >>> hc.tl.hierarchy(adata)
     >>> ax = hc.pl.hierarchy(adata, "branch", show=False)
     """
-    model, leaves, _ = read_hierarchy(adata, key)
-    tree = model.tree
-    tips = model.tree.cut(whole("n", n, 1, model.tree.n_leaves, default=model.n_default))
+    found = read_hierarchy(adata, key)
+    tree, leaves = found.tree.tree, found.leaves
+    tips = tree.cut(whole("n", n, 1, tree.n_leaves, default=found.tree.n_default))
     if not (color := as_list(color)):
         color = [key or POPULATIONS]
         options = {"legend_loc": None} | options
     cells = read_colors(adata, color, options)[leaves >= 0]
-    group = pd.Index(tips).get_indexer(tree.nearest_above(tips))[leaves[leaves >= 0]]
+    group = tree.place_in_cut(len(tips))[leaves[leaves >= 0]]
     sizes = np.bincount(group, minlength=len(tips))
     places = _lay_out(tree, tips, sizes)
     points = np.array([places[tip] for tip in tips])
@@ -94,6 +94,7 @@ def hierarchy(
         draw_geodesics(ax, *ends, color="0.35", linewidth=0.9)
         draw_disk(ax, 2, {})
         for tip, point in zip(tips, points * (NAMES / REACH), strict=True) if len(tips) <= MOST_NAMED else ():
-            ax.text(point[0], point[1], tree.names[tip], size="x-small", ha="center", va="center")
+            name = short_name(found.tree.names[tip])
+            ax.text(point[0], point[1], name, size="x-small", ha="center", va="center", parse_math=False)
         spread_labels(ax, list(ax.texts))
     return finish(panels, show=show, return_fig=return_fig)

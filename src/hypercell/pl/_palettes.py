@@ -30,7 +30,7 @@ def _stored(adata: AnnData, key: str, names: list[str]) -> dict[str, str]:
     return dict(zip(names, map(_hex, colors), strict=False)) if len(colors) >= len(names) else {}
 
 
-def _defaults(n_colors: int) -> list[str]:
+def default_colors(n_colors: int) -> list[str]:
     """Give scanpy's palette for so many names. Where that would be all grey, hues go round by the golden angle."""
     import matplotlib.pyplot as plt
     import scanpy as sc
@@ -72,7 +72,7 @@ def colors_of(adata: AnnData, key: str, borrowed: dict[str, str] | None = None) 
         colors = {name: color for color, name in {color: name for name, color in colors.items()}.items()}
         taken = set(known.values())
         new = [name for name in names if name not in colors]
-        spare = [color for color in _defaults(len(taken) + len(new)) if color not in taken]
+        spare = [color for color in default_colors(len(taken) + len(new)) if color not in taken]
         colors |= zip(new, cycle(spare or taken), strict=False)
         if column == key:
             break

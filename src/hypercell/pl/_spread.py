@@ -15,8 +15,11 @@ LABEL_PLACES = 101  # that a label may try, along each side of its panel
 PANEL_GAP = 0.1  # inches
 
 
-def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None) -> None:
-    """Outline labels, and give each the nearest free place, off any `cells`, with a line back if that is far."""
+def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None, margin: float = 0) -> None:
+    """Outline labels, and move each to the nearest free place, with a line back if that is far.
+
+    A free place covers no other label, and is at least `margin` points away from any of the `cells`.
+    """
     from matplotlib.patheffects import withStroke
 
     for label in labels:
@@ -31,11 +34,12 @@ def spread_labels(ax: Axes, labels: list[Text], cells: np.ndarray | None = None)
     moves = moves[np.argsort(np.linalg.norm(moves[:, 0], axis=1), kind="stable")]
     taken = np.zeros((0, 2, 2))
     dots = np.zeros((0, 2)) if cells is None else ax.transData.transform(cells[:: len(cells) // 400 + 1])
+    pad = margin * ax.figure.dpi / 72
     for label in labels:
         boxes = label.get_window_extent().padded(1).get_points() + moves
         overlaps = ((boxes[:, None, 0] < taken[:, 1]) & (boxes[:, None, 1] > taken[:, 0])).all(2).sum(1)
         outside = ((boxes[:, 0] < frame[0]) | (boxes[:, 1] > frame[1])).any(1)
-        covered = ((boxes[:, None, 0] < dots) & (boxes[:, None, 1] > dots)).all(2).any(1)
+        covered = ((boxes[:, None, 0] - pad < dots) & (boxes[:, None, 1] + pad > dots)).all(2).any(1)
         best = np.argmin(4 * overlaps + 2 * outside + covered)
         taken = np.vstack([taken, boxes[best][None]])
         home = label.get_position()

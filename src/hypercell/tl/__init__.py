@@ -3,6 +3,7 @@
 from hypercell.tl._abundance import abundance
 from hypercell.tl._align_modalities import align_modalities
 from hypercell.tl._distr_reduction import distr_reduction
+from hypercell.tl._expression import expression
 from hypercell.tl._hierarchy import hierarchy
 from hypercell.tl._hpa_align import hpa_align
 from hypercell.tl._hyperbolic_embed import hyperbolic_embed
@@ -15,6 +16,7 @@ __all__ = [
     "abundance",
     "align_modalities",
     "distr_reduction",
+    "expression",
     "hierarchy",
     "hpa_align",
     "hyperbolic_embed",

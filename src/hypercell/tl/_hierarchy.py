@@ -19,8 +19,11 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     """Cluster cells into one tree of populations, which holds families, types and states at once.
 
     Writes the default cut to `obs["population"]`, each cell's leaf to `obs["population_prototype"]`, and the tree to
-    `uns["population"]`. A name is the way down from the root: `"ab"` is the smaller part of `"a"`.
-    :func:`hypercell.get.populations` gives other cuts, and :func:`abundance` tests all of them.
+    `uns["population"]`. The populations are numbered from 1 in the tree's order, so relatives have close numbers.
+    :func:`hypercell.get.markers` describes them, and :func:`hypercell.get.populations` gives other cuts.
+
+    To name or merge populations, edit `obs["population"]` as you would after Leiden. All tables and plots then use your
+    names. A column that you have edited is never overwritten, so delete it before you build the tree again.
 
     Parameters
     ----------
@@ -36,8 +39,8 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     Examples
     --------
     >>> hc.tl.hierarchy(adata)
-    >>> list(hc.get.populations(adata, 2).cat.categories)
-    ['a', 'b']
+    >>> list(adata.obs["population"].cat.categories[:3])
+    ['1', '2', '3']
     """
     source = read_cells(adata, use_rep)
     seed = as_seed(rng)
@@ -49,6 +52,6 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     model = Hierarchy(tree, n_default)
     write(
         adata,
-        obs={key_added + suffix: column for suffix, column in model.columns(leaves).obs.items()},
+        obs={key_added + suffix: column for suffix, column in model.columns(leaves, model.numbers).obs.items()},
         uns={key_added: source.recorded(STEPS[POPULATIONS], {"rng": seed}, model)},
     )

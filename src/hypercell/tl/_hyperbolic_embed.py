@@ -8,11 +8,12 @@ import numpy as np
 
 from hypercell import geometry
 from hypercell._adata.columns import read_batches
+from hypercell._adata.genes import read_var_mask
 from hypercell._adata.models import Layout, Model, Spectral
 from hypercell._adata.options import Seed, as_seed, one_of, whole
-from hypercell._adata.reader import MAX_VARIABLES, Source, read_features
+from hypercell._adata.reader import MAX_VARIABLES, Source, read_features, read_variables
 from hypercell._adata.records import EMBEDDING, STEPS
-from hypercell._adata.slots import spelled
+from hypercell._adata.slots import require_anndata, spelled
 from hypercell._adata.table import Table
 from hypercell._adata.writer import claim, write
 from hypercell._backend import session, to_host
@@ -20,6 +21,7 @@ from hypercell._core.embed import embed_by_ranking, fit_spectral
 from hypercell._core.sizes import SUMMARY_CELLS
 
 if TYPE_CHECKING:
+    import pandas as pd
     from anndata import AnnData
 
 WIDE_COMPS = 50  # for an input of over MAX_VARIABLES columns, as in sc.pp.pca
@@ -55,6 +57,7 @@ def hyperbolic_embed(
     per_batch: str | None = None,
     use_rep: str | None = None,
     layer: str | None = None,
+    mask_var: str | np.ndarray | pd.Series | None = None,
     key_added: str = EMBEDDING,
     rng: Seed = 0,
 ) -> None:
@@ -81,6 +84,10 @@ def hyperbolic_embed(
         A key of `.obsm`, or `"X"`. By default the PCA, or else `.X` if it has at most 100 transformed variables.
     layer
         A layer to embed instead.
+    mask_var
+        Embed only these variables of `.X` or of the layer, such as the lineage markers, even if there is a PCA. As in
+        :func:`scanpy.pp.pca`, it is true or false for each variable, or names such a column of `.var`. The other
+        variables stay in `adata`, for plots and for :func:`expression`.
     key_added
         Where to write.
     rng
@@ -98,7 +105,9 @@ def hyperbolic_embed(
         raise ValueError("`curvature` is for method='spectral'. A neighbour embedding sets its own scale.")
     if given is not None and not (isinstance(given, Real) and CURVATURES[0] <= float(given) <= CURVATURES[1]):
         raise ValueError(f"`curvature` must be 'auto' or from {CURVATURES[0]} to {CURVATURES[1]}, not {curvature!r}.")
-    source = read_features(adata, use_rep, layer)
+    require_anndata(adata)
+    columns = None if mask_var is None else read_var_mask(adata, mask_var)
+    source = read_features(adata, use_rep, layer) if columns is None else read_variables(adata, columns, use_rep, layer)
     seed = as_seed(rng)
     if source.hyperbolic:
         raise ValueError(f"{spelled(source.slot)} is hyperbolic already. Pass Euclidean features, such as the PCA.")
@@ -116,8 +125,9 @@ def hyperbolic_embed(
         for rows in read_batches(adata, per_batch).rows():
             table.values[rows] = _embed(source, rows, method, n_comps, curvature_, seed)[0].values
 
+    selected = None if columns is None else adata.var_names.to_numpy(object)[columns]
     if isinstance(model, Spectral) and not source.slot.startswith("obsm/"):
-        model = replace(model, variables=adata.var_names.to_numpy(object))
+        model = replace(model, variables=adata.var_names.to_numpy(object) if selected is None else selected)
     params = {"n_comps": n_comps, "curvature": curvature, "method": method, "per_batch": per_batch, "rng": seed}
-    record = source.recorded(STEPS[EMBEDDING], params, model)
+    record = source.recorded(STEPS[EMBEDDING], params if selected is None else params | {"mask_var": selected}, model)
     write(adata, obsm={key_added: table.values}, uns={key_added: record})

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hypercell import geometry
 from hypercell._adata import format_1
 from hypercell._adata.columns import read_classes, read_design, read_palette, read_prototypes
+from hypercell._adata.genes import embedded_variables
 from hypercell._adata.models import Branching, Foreign
 from hypercell._adata.options import Seed, as_list, as_seed, as_stored
 from hypercell._adata.reader import read
@@ -14,6 +15,7 @@ from hypercell._adata.records import (
     ADOPTED,
     ALIGNMENT,
     EMBEDDING,
+    EXPRESSION,
     MAP,
     NOVELTY,
     PROJECTION,
@@ -46,9 +48,10 @@ def _has_result(reference: AnnData, key: str, record: Record) -> bool:
 def _results(reference: AnnData) -> dict[str, Record]:
     """List the reference's results. None may be stale, or have lost its record."""
     records = {key: record for key in reference.uns if (record := find_record(reference, key))}
-    records = {key: record for key, record in records.items() if record.step not in (TIMED, STEPS[ABUNDANCE])}
+    not_projected = (TIMED, STEPS[ABUNDANCE], STEPS[EXPRESSION])
+    records = {key: record for key, record in records.items() if record.step not in not_projected}
     records = {key: record for key, record in records.items() if _has_result(reference, key, record)}
-    for key in STEPS.keys() & reference.obsm.keys() - records.keys():
+    for key in {EMBEDDING, ALIGNMENT, MAP} & reference.obsm.keys() - records.keys():
         read(reference, slot_of(key))
     if not records:
         raise ValueError(f"The reference has no result to project on to. Run {STEPS[EMBEDDING]} on it first.")
@@ -144,6 +147,7 @@ def project(
     columns = [NOVELTY, *(f"{name}_{part}" for name in wanted for part in ("predicted", "confidence"))]
     earlier = _claim(query, records, columns)
 
+    reference = embedded_variables(reference, next((r for r in records.values() if "mask_var" in r.params), None))
     replay = Replay(query, reference, _common_space(records), batch_key, fit_on, as_seed(rng), summary)
     for key, record in records.items():
         replay.extend(key, record)

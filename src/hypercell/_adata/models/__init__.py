@@ -2,6 +2,7 @@
 
 from hypercell._adata.models.base import Extension, Model, Newcomers
 from hypercell._adata.models.by_neighbors import Layout, Partition
+from hypercell._adata.models.comparison import Comparison
 from hypercell._adata.models.fields import Fields
 from hypercell._adata.models.hierarchy import LEAVES, Hierarchy
 from hypercell._adata.models.lineage import Branching
@@ -11,6 +12,7 @@ from hypercell._adata.models.summary import NamedEncoder, Summary
 __all__ = [
     "LEAVES",
     "Branching",
+    "Comparison",
     "Extension",
     "Fields",
     "Foreign",

@@ -1,0 +1,18 @@
+"""The stored model of a comparison between samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hypercell._adata.models.base import Extension, Model, Newcomers
+
+
+@dataclass(frozen=True)
+class Comparison(Model):
+    """Marks a record as a table of tests. The table is in the record's results, and its layout has this version."""
+
+    kind = "comparison"
+
+    def extend(self, new: Newcomers) -> Extension:
+        """Give new cells nothing, because a test speaks only of the samples that it compared."""
+        return Extension(self)

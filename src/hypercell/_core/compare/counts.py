@@ -1,0 +1,121 @@
+"""Turning counts of cells or of molecules into values for the linear model.
+
+A count is taken as Poisson-lognormal: it is Poisson with the mean exp(offset + log rate), where the offset is the log
+of the replicate's depth, and the log rate varies normally between replicates. The plain log of a small count is biased,
+by an amount that depends on the depth, so deep and shallow groups would seem to differ. This module removes that bias.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hypercell._core.compare.design import Design
+from hypercell._core.compare.linear_model import Effects, estimate_effects
+
+PSEUDOCOUNT = 0.5  # With this value, log(count + pseudocount) is nearly unbiased for all but the smallest counts.
+LOG_MEANS = np.linspace(-9, 9, 181)  # The table of moments covers these log means. Above them, the bias is negligible.
+SPREADS = np.linspace(0, 3, 31)  # It covers these standard deviations of the log rate.
+FIT_STEPS = 4  # The fit of each feature's mean and spread starts close, and has settled after this many steps.
+OFFSET_FEATURES = 500  # The offsets are fitted on this many features, those with the highest counts.
+CAUCHY_SCALE = 2.385  # In standard errors. This is the textbook value, at which Cauchy weights are 95% efficient.
+
+
+class LogRates(NamedTuple):
+    """Estimates of the log rates, shape (features, replicates), and what is known of their variance."""
+
+    values: np.ndarray
+    sampling_variance: np.ndarray  # This comes from counting alone, and has the shape of the values.
+    spread: np.ndarray  # Shape (features, 1). The variance of the true log rates over all replicates.
+
+
+@cache
+def _moment_table() -> np.ndarray:
+    """Tabulate three properties of log(count + PSEUDOCOUNT), in an array of shape (3, SPREADS, LOG_MEANS).
+
+    They are its expectation, the slope of the expectation in the log mean, and the variance that is due to counting.
+    """
+    grid = np.linspace(-25, np.log(300), 600)
+    counts = np.arange(500)[:, None]
+    probabilities = np.exp(counts * grid - np.exp(grid) - special.gammaln(counts + 1))
+    logs = np.log(counts + PSEUDOCOUNT)
+    mean = (probabilities * logs).sum(0)
+    variance = (probabilities * (logs - mean) ** 2).sum(0)
+
+    # Average the Poisson moments over the lognormal rate, by Gauss-Hermite quadrature. Above the grid, the expectation
+    # of the log grows as the log mean does, and its variance falls as 1 / mean.
+    nodes, weights = special.roots_hermitenorm(21)
+    weights = weights / weights.sum()
+    log_means = LOG_MEANS[:, None] + SPREADS[:, None, None] * nodes
+    beyond = np.maximum(log_means - grid[-1], 0)
+    expectation = (np.interp(log_means, grid, mean) + beyond) @ weights
+    counting_variance = (np.interp(log_means, grid, variance) * np.exp(-beyond)) @ weights
+    return np.stack([expectation, np.gradient(expectation, LOG_MEANS, axis=1), counting_variance])
+
+
+def _moments(log_means: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Look up the three properties of `_moment_table`, for log means of shape (features, replicates)."""
+    within = np.clip(log_means, LOG_MEANS[0], LOG_MEANS[-1])
+    column = np.rint((within - LOG_MEANS[0]) / (LOG_MEANS[1] - LOG_MEANS[0])).astype(int)
+    row = np.rint(np.sqrt(spread) / SPREADS[1]).astype(int)
+    expectation, slope, variance = _moment_table().reshape(3, -1).take(row * len(LOG_MEANS) + column, axis=1)
+    return expectation + slope * (log_means - LOG_MEANS[column]), slope, variance
+
+
+def log_rates(counts: np.ndarray, offsets: np.ndarray) -> LogRates:
+    """Estimate the log rates behind `counts`, of shape (features, replicates), given each replicate's offset.
+
+    Each feature gets one mean and one spread, as if the condition had no effect. The log counts are then linearised
+    about what that fit expects at each replicate's depth, so that under the null they have one mean at all depths.
+    """
+    logs = np.log(counts + PSEUDOCOUNT)
+    mean = np.log((counts.sum(1, keepdims=True) + PSEUDOCOUNT) / np.exp(offsets).sum())
+    spread = np.full_like(mean, 0.25)
+    for _ in range(FIT_STEPS):
+        expectation, slope, variance = _moments(mean + offsets, spread)
+        values, sampling_variance = mean + (logs - expectation) / slope, variance / slope**2
+        weights = 1 / (sampling_variance + spread)
+        mean = mean + np.clip(np.average(values - mean, 1, weights, keepdims=True), -1, 1)
+        excess = np.average((values - mean) ** 2 - sampling_variance, 1, weights**2, keepdims=True)
+        spread = np.clip(excess, SPREADS[1] ** 2, SPREADS[-1] ** 2)
+    return LogRates(values, sampling_variance, spread)
+
+
+def _common_shift(rates: LogRates, feature_weights: np.ndarray | float) -> np.ndarray:
+    """Give each replicate the weighted mean, over the features, of its deviations from the features' means."""
+    weights = 1 / (rates.sampling_variance + rates.spread)
+    deviations = rates.values - np.average(rates.values, 1, weights, keepdims=True)
+    return np.average(deviations, 0, weights * feature_weights)
+
+
+def depth_offsets(counts: np.ndarray) -> np.ndarray:
+    """Estimate each replicate's log depth from `counts` (features, replicates), as a centred log ratio does.
+
+    Each feature counts by its precision, not by its size, so one large feature cannot decide the depth.
+    """
+    log_totals = np.log(counts.sum(0) + PSEUDOCOUNT)
+    return log_totals + _common_shift(log_rates(counts, log_totals), 1.0)
+
+
+def robust_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
+    """Estimate each replicate's log depth from the features that do not change. `counts` is (features, replicates).
+
+    The total count would not do: where one large population shrinks, it makes all the others seem to grow. So features
+    get less weight the further their change is from the median change. This assumes that most features do not change.
+    """
+    counts = counts[np.argsort(-counts.sum(1), kind="stable")[:OFFSET_FEATURES]]
+    offsets = depth_offsets(counts)
+    rates = log_rates(counts, offsets)
+    change, error, _ = estimate_effects(rates.values, rates.sampling_variance, design)
+    typical = np.quantile(change, 0.5, weights=1 / error, method="inverted_cdf")
+    cauchy_weights = 1 / (1 + ((change - typical) / (CAUCHY_SCALE * error)) ** 2)
+    return offsets + _common_shift(rates, cauchy_weights[:, None])
+
+
+def count_effects(counts: np.ndarray, offsets: np.ndarray, design: Design) -> Effects:
+    """Test the condition's effect on each row of `counts`, of shape (features, replicates). Changes are in log2."""
+    rates = log_rates(counts, offsets)
+    return estimate_effects(rates.values, rates.sampling_variance, design).scaled(1 / np.log(2))
