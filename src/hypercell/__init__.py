@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hypercell import datasets, geometry, get, metrics, pl, pp, tl
 
 __all__ = ["datasets", "geometry", "get", "metrics", "pl", "pp", "settings", "tl"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

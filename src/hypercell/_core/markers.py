@@ -10,8 +10,8 @@ from hypercell._core.clusters import squared_distances
 from hypercell._core.compare.discoveries import Nesting
 
 MIN_EFFECT = 0.8  # A marker differs by at least this many standard deviations, which is Cohen's "large" effect.
-# On the scale from a feature's lowest population to its highest, a population can be called negative below the first of
-# these points, and positive above the second.
+# On the scale from a feature's lowest population to its highest, a population is negative below the first of these
+# points, positive above the second, and low between them.
 NEGATIVE, POSITIVE = 0.25, 0.5
 DESCRIPTION_LENGTH = 3  # A longer description would not fit beside a plot.
 
@@ -71,19 +71,19 @@ class Profiles:
         return self._effect_sizes(means, np.maximum(squares - means**2, 0))
 
     def descriptions(self) -> list[list[tuple[int, str]]]:
-        """Describe each population by a few features, as (position of the feature, "+", "-" or "lo").
+        """Describe each population by a few features, as pairs of the feature's position and "+", "lo" or "-".
 
         The first feature is the population's best marker among all cells, which tells the lineage. The others set it
-        apart from its nearest relative. A feature that is lower there, but still expressed, is "lo" and not "-".
+        apart from its nearest relative: they are higher and positive, or else lower and not positive. The sign says
+        where the population lies on the feature's scale.
         """
         described = []
         for level, overall, local in zip(self.scaled_means, self.against_rest(), self.against_relatives(), strict=True):
-            is_lineage = (level > POSITIVE) & (overall > 0)
-            signs = {int(np.where(is_lineage, overall, -1).argmax()): "+"} if is_lineage.any() else {}
-            strength = np.where((level > POSITIVE) | (local < 0), np.abs(local), 0)
-            for feature in np.argsort(-strength, kind="stable")[:DESCRIPTION_LENGTH].tolist():
-                if strength[feature] >= MIN_EFFECT or not signs:
-                    is_higher = local[feature] > 0 and level[feature] > POSITIVE
-                    signs.setdefault(feature, "+" if is_higher else "-" if level[feature] < NEGATIVE else "lo")
-            described.append(list(signs.items())[:DESCRIPTION_LENGTH])
+            lineage_strength = overall * (level > POSITIVE)
+            lineage = [lineage_strength.argmax()] if lineage_strength.max() > 0 else []
+            strength = np.abs(local) * ((local > 0) == (level > POSITIVE))
+            strongest = np.argsort(-strength, kind="stable")[:DESCRIPTION_LENGTH]
+            features = list(dict.fromkeys([*lineage, *strongest[strength[strongest] >= MIN_EFFECT]])) or [strongest[0]]
+            signs = np.select([level[features] > POSITIVE, level[features] < NEGATIVE], ["+", "-"], "lo")
+            described.append(list(zip(features, signs, strict=True))[:DESCRIPTION_LENGTH])
         return described

@@ -110,7 +110,8 @@ def markers(
 
     `description`
         Such as "7: CD3+ CD8+ CD45RA-". The first marker sets the population apart from all other cells, and the rest
-        from its relative. A marker that is lower than in the relative, but still expressed, ends in "lo".
+        from its relative. On the scale from a marker's lowest population to its highest, "+" is the upper half, "-" the
+        lowest quarter, and "lo" what lies between.
     `kind`, `n_cells`
         `"default"`, `"family"` or `"part"`, and the number of cells.
     `relative`
