@@ -27,5 +27,5 @@ def test_the_pages_code_runs_from_top_to_bottom():
     names = {"adata": adata}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
-    assert names["genes"]["feature"][0] == adata.var_names[planted]
+    assert names["genes"]["feature"].iloc[0] == adata.var_names[planted]
     assert names["fit"].varm["LFC"].iloc[planted, -1] == pytest.approx(np.log(4), abs=0.3)

@@ -96,6 +96,15 @@ def test_a_planted_effect_of_the_runs_shows_on_the_map_even_after_alignment(bloo
     assert silhouette_score(found.obsm["X_mds"], found.obs["run"]) > 0.3
 
 
+def test_shares_that_differ_by_less_than_counting_noise_do_not_move_the_samples(rng):
+    adata = counted(np.array([100, 200, 300]) + rng.integers(2, size=(6, 3)), run=np.zeros(6))
+    adata = make(
+        rng.normal(size=(adata.n_obs, 5)) + 5 * (adata.obs[["sample"]].to_numpy() > 2), **adata.obs.to_dict("list")
+    )
+    distances = hc.get.samples(adata, "sample", groupby="label").obsp["distances"]
+    assert distances[:3, :3].max() < 0.1 * distances[:3, 3:].min()
+
+
 def test_a_sample_of_few_cells_is_no_outlier(blood):
     few = blood[(blood.obs["sample"] != 5) | (np.arange(6400) < 200)]
     assert hc.get.samples(few, "sample", groupby="kind").obs.loc["5", "deviation"] < 1.5

@@ -66,6 +66,19 @@ def test_one_feature_is_drawn_as_each_samples_mean(study):
         hc.pl.expression(study, "CD99")
 
 
+def test_values_are_drawn_by_the_tested_design_and_never_from_other_data(study):
+    before = joined(hc.pl.expression(study, "7", 3, show=False))
+    study.obs["ill"] = np.where(study.obs["ill"], "Healthy", "Ill")
+    assert joined(hc.pl.expression(study, "7", 3, show=False)) == before
+    with refused(study, "changed since the test"):
+        hc.pl.expression(study[study.obs["donor"] < 2], "7")
+    study.layers["copy"] = study.X.copy()
+    hc.tl.expression(study, "ill", "sample", layer="copy")
+    study.layers["copy"] *= 2
+    with refused(study, "changed since the test"):
+        hc.pl.expression(study, "7")
+
+
 def test_markers_are_scaled_means_beside_a_tree_that_joins_the_siblings(study):
     ax = hc.pl.markers(study, ["3", "0"], show=False)
     means = study.to_df()[["3", "0"]].groupby(study.obs["population"], observed=True).mean()

@@ -137,7 +137,9 @@ def test_a_population_of_a_few_cells_is_tested_and_unlabelled_cells_get_no_resul
 def test_designs_that_cannot_be_tested_are_refused_by_their_columns(tool):
     adata = cohort()
     sample = adata.obs["sample"]
-    adata.obs = adata.obs.assign(first=sample == 0, run=adata.obs["ill"].astype(str), stage=sample % 3, same="a")
+    adata.obs = adata.obs.assign(
+        first=sample == 0, run=np.where(adata.obs["ill"], "inf", "mock"), stage=sample % 3, same="a"
+    )
     adata.obs = adata.obs.assign(age=np.where(sample == 3, np.nan, 50.0), side=sample % 2)
     for design, options, message in [
         (("first", "sample"), {}, "'first'.*one sample.*'sample'"),
@@ -173,12 +175,14 @@ def test_runs_that_were_aligned_become_covariates_but_donors_that_count_once_do_
     assert "covariates" not in adata.uns["abundance"]["params"]
 
 
-def test_a_result_says_when_its_tree_or_its_labels_are_gone():
+def test_a_result_follows_renamed_labels_and_says_when_they_were_merged_or_its_tree_is_gone():
     adata = cohort()
     hc.tl.abundance(adata, "ill", "sample")
     hc.tl.abundance(adata, "ill", "sample", groupby="kind", key_added="by_kind")
     hc.tl.hierarchy(adata, rng=1)
-    adata.obs["kind"] += 1
+    adata.obs["kind"] = adata.obs["kind"].replace({5: "inf"})
+    assert "inf" in hc.get.abundance(adata, key="by_kind").index
+    adata.obs["kind"] = adata.obs["kind"].replace({1: 0})
     for key in ("abundance", "by_kind"):
         with pytest.warns(UserWarning, match=f"'{key}' is stale"):
             hc.get.abundance(adata, key=key)

@@ -52,7 +52,10 @@ def test_fold_changes_of_counts_agree_with_pydeseq2(genes):
     )
     oracle.deseq2()
     ours = table_of(genes).query("population == '0'").set_index("feature")["change"]
-    assert (ours - oracle.varm["LFC"].iloc[:, 1] / np.log(2)).abs().median() < 0.03
+    differences = ours - oracle.varm["LFC"].iloc[:, 1] / np.log(2)
+    # The two estimate the samples' depths in different ways, which shifts all changes alike.
+    assert abs(differences.median()) < 0.05
+    assert (differences - differences.median()).abs().median() < 0.03
 
 
 def test_a_change_of_markers_is_the_difference_of_the_samples_means_in_any_unit(rng):
@@ -130,6 +133,7 @@ def test_unfit_values_are_refused(genes, rng):
     for x, message in [
         (spoiled, "NaN.*'3'"),
         (rng.lognormal(3, 2, (1600, 5)), "intensities.*arcsinh"),
+        (rng.poisson(3, (1600, 5)) - 1.0, "some of them negative"),
         (np.full((1600, 5), 0.5), "Nothing in .X can be tested"),
     ]:
         with refused(adata := make(x, **obs), message):

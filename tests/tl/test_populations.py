@@ -82,6 +82,18 @@ def test_distant_populations_that_were_merged_are_tested_as_one_and_make_earlier
     assert agreement(hc.get.populations(adata), adata.obs["population"]) == pytest.approx(1)
 
 
+def test_renumbering_a_subset_does_not_merge_its_populations_with_those_that_were_left_out():
+    adata = cohort()
+    hc.tl.abundance(adata, "ill", "sample")
+    part = adata[~hc.get.members(adata, "1-2")].copy()
+    relabel(part, {"3": "1", "4": "2", "5": "3", "6": "4"})
+    assert hc.get.markers(part).loc["1-2", ["n_cells", "relative"]].tolist() == [
+        hc.get.members(adata, "3-4").sum(),
+        "3-4",
+    ]
+    assert hc.get.abundance(part).loc["1", "change"] == hc.get.abundance(adata).loc["3", "change"]
+
+
 def test_a_column_that_no_longer_follows_the_tree_is_not_taken_for_its_names():
     hc.tl.hierarchy(adata := nested())
     original = adata.obs["population"]

@@ -1,6 +1,7 @@
-"""Reading the abundance results that version 0.3 stored, in today's layout. Their numbers and names stay as they were.
+"""Reading the abundance results that version 0.3 stored, in today's layout. Their statistics and names do not change.
 
 That version named a population by its path from the root: "a" for a node's first child, and "b" for its second.
+It did not know of donors, so each sample counts as its own.
 """
 
 from __future__ import annotations

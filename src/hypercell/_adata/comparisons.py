@@ -13,7 +13,7 @@ from hypercell._adata import abundance_0_3
 from hypercell._adata.columns import read_column
 from hypercell._adata.labels import Labels
 from hypercell._adata.models import LEAVES, Comparison, Hierarchy
-from hypercell._adata.named_tree import NamedTree
+from hypercell._adata.named_tree import NamedTree, kept_apart
 from hypercell._adata.populations import Populations, read_hierarchy
 from hypercell._adata.records import STEPS, Record, find_record, name_run
 from hypercell._adata.staleness import staleness
@@ -36,7 +36,9 @@ def comparison_record(
     """Make the record of a test, with a table that lists the strongest evidence first.
 
     `effects`, `discoveries` and the mask `reported` have shape (populations, tests). The table has a row for each
-    reported entry, with its two positions in the columns "population" and "test". `results` are stored beside it.
+    reported entry, with its two positions in the columns "population" and "test". A test is one compared group or, for
+    expression, one compared group and feature. "margin" is half the width of the 95% interval. "finding" is the
+    position of the population that explains the row best, or −1. `results` are stored beside the table.
     """
     population, test = np.nonzero(reported)
     tested = Effects(*(values[reported] for values in effects))
@@ -44,6 +46,7 @@ def comparison_record(
     table |= {"p_value": tested.p_value, "fdr": discoveries.fdr[reported], "finding": discoveries.finding[reported]}
     order = np.lexsort((table["p_value"], table["fdr"]))
     stored: dict[str, Any] = {"names": populations.names, "kinds": populations.nesting.kinds}
+    stored["n_cells"] = populations.sizes
     if populations.nodes is not None:
         stored |= {"nodes": populations.nodes, "leaf_names": populations.leaf_names}
     stored |= {"table": {name: column[order] for name, column in table.items()}} | results
@@ -90,14 +93,25 @@ class StoredComparison:
 
 
 def _tested_labels(adata: AnnData, key: str, results: dict[str, Any]) -> Populations | None:
-    """Find the cells of the user's labels that were tested. Return None if the column has other labels now."""
+    """Find the cells of the user's labels that were tested. Return None if the cells have been labelled otherwise.
+
+    A label with a new name is taken for a renamed one if exactly one vanished label had the same number of cells.
+    Subsetting can only lower a label's number of cells, so one that has gained cells shows a relabelling.
+    """
     if key not in adata.obs.columns:
         return None
     labels = Labels.of(read_column(adata, key))
-    if ((places := pd.Index(results["names"]).get_indexer(labels.names)) < 0).any():
+    sizes = np.bincount(labels.codes + 1, minlength=len(labels) + 1)[1:]
+    names = results["names"].copy()
+    has_vanished = ~pd.Index(names).isin(labels.names)
+    for new in np.flatnonzero(~pd.Index(labels.names).isin(names)):
+        if (same_size := has_vanished & (results["n_cells"] == sizes[new])).sum() == 1:
+            names[same_size] = labels.names[new]
+    places = pd.Index(names).get_indexer(labels.names)
+    if (places < 0).any() or (sizes > results["n_cells"][places]).any():
         return None
-    nesting = Nesting(np.eye(len(results["names"]), dtype=bool), results["kinds"])
-    return Populations(key, results["names"], nesting, np.append(places, -1)[labels.codes])
+    nesting = Nesting(np.eye(len(names), dtype=bool), results["kinds"])
+    return Populations(key, names, nesting, np.append(places, -1)[labels.codes])
 
 
 def _tested_nodes(adata: AnnData, key: str, model: Hierarchy, results: dict[str, Any]) -> tuple[Populations, bool]:
@@ -107,15 +121,17 @@ def _tested_nodes(adata: AnnData, key: str, model: Hierarchy, results: dict[str,
     """
     present = read_hierarchy(adata, key)
     names, nodes, tree, is_regrouped = results["names"], results["nodes"], model.tree, False
-    if "leaf_names" in results:
+    if "leaf_names" in results:  # A result of version 0.3 has none, and keeps its names.
+        old_names = results["leaf_names"]
+        tree = NamedTree.of(model.tree, old_names).tree
         has_cells = np.bincount(present.leaves + 1, minlength=tree.n_leaves + 1)[1:] > 0
-        pairs = set(zip(results["leaf_names"][has_cells], present.leaf_names[has_cells], strict=True))
+        pairs = set(zip(old_names[has_cells], present.leaf_names[has_cells], strict=True))
         renamed = dict(pairs)
-        is_regrouped = not len(pairs) == len(renamed) == len(set(renamed.values()))
-        tree = NamedTree.of(model.tree, results["leaf_names"]).tree
-        leaf_names = np.array([renamed.get(name, name) for name in results["leaf_names"]], object)
-        if not is_regrouped and len(set(leaf_names)) == len(set(results["leaf_names"])):
-            names = NamedTree.of(model.tree, leaf_names).names[nodes]
+        is_regrouped = not len(pairs) == len(renamed) == len(set(renamed.values()))  # Old and new are not one to one.
+        if not is_regrouped:
+            if_empty = kept_apart(old_names, present.leaf_names[has_cells])
+            new_names = [renamed.get(old, other) for old, other in zip(old_names, if_empty, strict=True)]
+            names = NamedTree.of(model.tree, np.array(new_names, object)).names[nodes]
     return Populations(key, names, Nesting(tree.members(nodes), results["kinds"]), present.leaves, nodes), is_regrouped
 
 
@@ -128,7 +144,7 @@ def match_comparison(adata: AnnData, record: Record) -> tuple[StoredComparison, 
     results = record.results if isinstance(record.model, Comparison) else abundance_0_3.upgraded(record.results, model)
 
     populations, is_regrouped = None, False
-    if "groupby" in record.params:
+    if "groupby" in record.params:  # Only a test of the user's own labels stores this parameter.
         populations = _tested_labels(adata, column, results)
         is_regrouped = populations is None and column in adata.obs.columns
     elif model is not None:

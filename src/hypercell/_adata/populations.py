@@ -1,4 +1,8 @@
-"""Reading the populations that a study works on: those of the tree, or the user's own labels."""
+"""Reading the populations that a study works on: those of the tree, or the user's own labels.
+
+A leaf is a small group of cells that always stay together, and every population is a set of leaves. The default
+populations are those in `.obs`. In a tree, a family joins several of them, and each splits into two parts.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,10 @@ class CellsInTree:
 
 
 def read_hierarchy(adata: AnnData, key: str | None) -> CellsInTree:
-    """Read the tree under `key`, or else the default one unless it is stale. Its names are read from `.obs`."""
+    """Read the tree under `key`, with the names that its populations have in `.obs`.
+
+    Without a `key`, read the default tree, and refuse it if its input has changed since. Naming the key overrides that.
+    """
     column = key or POPULATIONS
     record = find_record(adata, column)
     if record is None or not isinstance(model := record.model, Hierarchy) or column + LEAVES not in adata.obs.columns:
@@ -121,14 +128,17 @@ class Populations:
         The parts of a population are kept or dropped together, so that each of its cells has a part if any has.
         """
         sizes, kinds = self.sizes, self.nesting.kinds
-        inside = self.nesting.contains & ~np.eye(len(sizes), dtype=bool)
-        has_small_part = (kinds == DEFAULT) & (inside & (sizes < MIN_PART_CELLS * n_replicates)).any(1)
+        holds = self.nesting.contains & ~np.eye(len(sizes), dtype=bool)  # The row's population holds the column's.
+        has_small_part = (kinds == DEFAULT) & (holds & (sizes < MIN_PART_CELLS * n_replicates)).any(1)
         # After subsetting, all of a family's cells may be in one smaller population, whose test it would repeat.
-        is_repeat = (kinds == FAMILY) & (inside & (sizes == sizes[:, None])).any(1)
-        return self[(sizes > 0) & ~is_repeat & ~((kinds == PART) & inside[has_small_part].any(0))]
+        is_repeat = (kinds == FAMILY) & (holds & (sizes == sizes[:, None])).any(1)
+        return self[(sizes > 0) & ~is_repeat & ~((kinds == PART) & holds[has_small_part].any(0))]
 
     def provenance(self, adata: AnnData) -> dict[str, Any]:
-        """Give the parameters by which a record remembers where these populations came from."""
+        """Give the parameters by which a record remembers where these populations came from.
+
+        "tree_run" identifies the result that made the column, if one did. A record drops parameters that are None.
+        """
         record = find_record(adata, self.key)
         return {"key": self.key, "groupby": self.key if self.nodes is None else None, "tree_run": record and record.run}
 

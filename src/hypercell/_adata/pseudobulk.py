@@ -45,7 +45,7 @@ def _sums(rows: Any, group: np.ndarray, n_groups: int, *, moments: bool, depth: 
         return [sparse.csr_array(local_pool @ term) for term in terms]
 
     pieces = np.array_split(np.arange(n_groups), min(rows.size // PIECE_ENTRIES + 1, n_groups))
-    by_piece = run_all(add_up, pieces, group)
+    by_piece = run_all(add_up, pieces, group)  # Work on NumPy arrays such as `group` uses threads.
     return sparse.vstack([sums for term in zip(*by_piece, strict=True) for sums in term], format="csr")
 
 
@@ -69,11 +69,13 @@ class Measurements:
             values = dense(rows[:, [column]])
             return np.c_[values, np.asarray(rows.sum(1)).ravel() if self.is_counts else np.ones(len(values))]
 
-        values, depths = np.asarray(self.table.map(read, 2).values).T
+        values, depths = np.asarray(self.table.map(read, width=2).values).T
         return values, depths
 
     def pseudobulk(self, units: np.ndarray, n_units: int, replicates: Labels, *, logged: bool = False) -> Pseudobulk:
-        """Add up the cells of each unit and replicate. `units` has each cell's unit, or −1 to leave the cell out.
+        """Add up the cells of each unit and replicate. Units are disjoint groups of cells, such as populations.
+
+        `units` has each cell's unit, or −1 to leave the cell out.
 
         With `logged`, counts are normalised to a common depth and logged first, and so are treated like other values.
         """
@@ -95,8 +97,14 @@ class Measurements:
 def read_measurements(adata: AnnData, layer: str | None, use_raw: bool | None) -> Measurements:
     """Find the matrix as scanpy would, and tell counts from transformed values. Refuse untransformed intensities."""
     table, var, slot = read_expression(adata, layer, use_raw)
-    some = table.glimpse()
-    # Counts of genes may be fractional, as after the removal of ambient RNA. Logged values are never this large.
+    some = table.glimpse()  # Up to 2,000 cells from all over the matrix.
+    if some.min() < 0 and are_counts(np.abs(some)):
+        raise ValueError(
+            f"{spelled(slot)} holds whole numbers, some of them negative, so it is neither counts nor logged."
+        )
+    # Counts of genes may be fractional, as after the removal of ambient RNA. They are told from raw intensities by
+    # having
+    # more variables than any panel of markers, and from logged values by being larger.
     is_counts = are_counts(some) or (len(var) > MAX_VARIABLES and some.min() >= 0 and some.max() > MAX_LOG)
     if not is_counts and look_raw(some):
         raise ValueError(f"{spelled(slot)} looks like untransformed intensities. Run pp.arcsinh or sc.pp.log1p.")

@@ -21,8 +21,12 @@ from hypercell._core.compare.design import Design
 if TYPE_CHECKING:
     from anndata import AnnData
 
-MAX_RUN_SHARE = 0.75  # A batch column with more values than this share of the replicates names samples, not runs.
-MIN_LINKING = 1.5  # With this many `keep` groups in the average batch, the batches tie those groups together.
+# A run is a group of samples that were processed together. A column that has more values than this share of the
+# replicates names the samples themselves.
+MAX_RUN_SHARE = 0.75
+# `tl.hpa_align(keep=...)` aligns each group of a column apart. If the average batch has this many of those groups, the
+# groups are aligned with each other through their shared batches after all.
+MIN_LINKING = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,10 @@ class Study:
     ----------
     replicates
         Each cell's replicate.
+    samples
+        Each cell's sample.
     condition
-        Shape (replicates,). The position of each replicate's group in `levels`, or else its number.
+        Shape (replicates,). The position of each replicate's group in `levels`, or the value of a quantity.
     levels
         The names of the groups, the baseline first. None if the condition is a number.
     donors
@@ -50,6 +56,7 @@ class Study:
     """
 
     replicates: Labels
+    samples: Labels
     condition: np.ndarray
     levels: np.ndarray | None
     donors: np.ndarray
@@ -77,7 +84,8 @@ class Samples:
         """Read a column of `.obs` that has one value for each sample. The result has shape (samples,)."""
         column = read_column(self.adata, key)
         codes, values = pd.factorize(column)
-        is_blank = np.array([str(value).strip() in ("", "nan", "inf", "-inf") for value in values] + [True])
+        is_float = column.dtype.kind == "f"
+        is_blank = np.append([np.isinf(v) if is_float else str(v).strip() in ("", "nan") for v in values], True) > 0
         if n_missing := is_blank[codes].sum():
             raise ValueError(f"obs[{key!r}] is missing for {n_missing} cell(s). Label or remove them.")
         if len(mixed := np.unique(self.labels.codes[codes != codes[self.first_cells][self.labels.codes]])):
@@ -130,6 +138,7 @@ def _aligned_runs(adata: AnnData, key: str, samples: Labels, n_replicates: int) 
     condition.
     """
     record = find_record(adata, key)
+    # The record's origin is the matrix that the populations were found in.
     alignment = find_record(adata, record.origin.slot.removeprefix("obsm/")) if record and record.origin else None
     if alignment is None or alignment.step != STEPS[ALIGNMENT]:
         return []
@@ -169,7 +178,7 @@ def _design(
     covariates = [columns[rows] for columns in covariates]
     matrix = np.hstack([np.zeros((len(rows), 0)), *covariates])
     design = Design(rows, condition[rows].astype(float), matrix, *_blocks(donors[rows], covariates))
-    return design.restricted_to(np.ones(len(rows), bool))
+    return design.restricted_to(np.ones(len(rows), bool))  # This sorts the replicates, and checks the design.
 
 
 def read_study(
@@ -216,8 +225,9 @@ def read_study(
             comparisons.append(design)
         elif design_of(pair, []) is None:
             raise ValueError(
-                f"{what} cannot be tested: a group has one {'donor' if donor else 'sample'} in "
-                f"obs[{donor or sample!r}]{', or there is one pair' * bool(donor)}, and needs two or more."
+                f"{what} cannot be tested: a group has no more than one {'donor' if donor else 'sample'} in "
+                f"obs[{donor or sample!r}] with cells in obs[{populations.key!r}]. Each group needs two or more, and a "
+                "paired design needs two pairs."
             )
         elif design_of(pair, asked) is None:
             raise ValueError(
@@ -227,9 +237,9 @@ def read_study(
         else:
             raise ValueError(
                 f"The alignment treated the groups of {listing(runs)} apart, which coincide with obs[{condition!r}], "
-                f"so it could create differences. Run tl.hpa_align(adata, {sample!r}) without `keep`, and "
-                "tl.hierarchy again."
+                f"so it could create differences. Align by obs[{sample!r}] alone, without `keep`, and run tl.hierarchy "
+                "again."
             )
     other_pairs = [design for pair in combinations(range(1, n_groups), 2) if (design := design_of(pair, asked + added))]
     params = {"condition": condition, "sample": sample, "covariates": as_stored(names + runs), "donor": donor}
-    return Study(replicates, values, levels, donors, comparisons, other_pairs, params | {"levels": levels})
+    return Study(replicates, labels, values, levels, donors, comparisons, other_pairs, params | {"levels": levels})

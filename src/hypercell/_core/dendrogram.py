@@ -52,7 +52,7 @@ class Dendrogram:
         return (offsets >= 0) & (offsets < self.sizes[nodes, None])
 
     def cut(self, n: int) -> np.ndarray:
-        """List the n nodes that are left when the last n − 1 merges are undone, in the tree's order."""
+        """List the n nodes left when the last n − 1 merges are undone, in the tree's order. n is at most `n_leaves`."""
         first_undone = len(self.parents) - n + 1
         parents = self.parents[:first_undone]
         nodes = np.flatnonzero((parents >= first_undone) | (parents < 0))
@@ -71,7 +71,11 @@ class Dendrogram:
         merges: list[tuple[int, int]] = []
 
         def replay(held: list[dict[int, int]]) -> dict[int, int]:
-            """Repeat the merges, where each node holds {key: new node}. Only new nodes with the same key are joined."""
+            """Walk through the old merges, and add new ones to `merges`.
+
+            `held` gives each old leaf the subtrees of the new tree that start there, by group. Where an old merge
+            brings two subtrees of one group together, they are joined. Return each group's finished subtree.
+            """
             for left, right in self.children.tolist():
                 held.append(held[left] | held[right])
                 for key in sorted(held[left].keys() & held[right].keys()):
@@ -79,6 +83,7 @@ class Dendrogram:
                     merges.append((held[left][key], held[right][key]))
             return held[-1]
 
+        # The first pass joins the leaves within each label. The second joins the labels' subtrees, as one group 0.
         subtrees = replay([{label: leaf} for leaf, label in enumerate(labels.tolist())])
         leaves_in_order = np.argsort(self.starts[: self.n_leaves])
         homes: list[dict[int, int]] = [{} for _ in labels]

@@ -1,6 +1,7 @@
 """Fitting the tree of populations.
 
-The leaves are prototypes: groups of about 20 similar cells, as Distributional Reduction starts from. Cells are joined
+The leaves are prototypes: groups of about 20 similar cells, made by the same code as the start of
+`tl.distr_reduction`. Cells are joined
 in a graph whose edge weights measure their shared neighbours. The two groups with the highest ratio of the weight
 between them to the product of their degrees merge first (Bonald et al. 2018). That ratio is the resolution at which
 modularity, the score of Leiden clustering, would join them, so one tree holds the clusterings at all resolutions.
@@ -33,7 +34,7 @@ RARE_SHARE = 0.02  # The sample grows by at most this share for rare types, too 
 
 
 def sample_size(n_cells: int) -> int:
-    """Give the number of cells that the tree is fitted on. Even the least gives a population of 0.3% two prototypes."""
+    """Give the number of cells that the tree is fitted on. Of 15,000, a type of 0.3% fills two prototypes."""
     return int(np.clip(n_cells // 25, 15_000, 40_000))
 
 
@@ -44,7 +45,8 @@ def _shared_neighbors(indices: np.ndarray) -> sparse.csr_array:
     sets = Graph.from_rows(members, np.ones(members.shape, np.float32)).to_scipy()
     shared = sets @ sets.T
     jaccard = shared.data / (2 * k + 2 - shared.data)
-    shared.data = np.where(shared.data > k, 0.5, jaccard) ** 2  # A cell's edge to itself counts as one strong edge.
+    # Identical neighbourhoods, such as a cell's with itself, get the index of two close neighbours, 0.5, and not 1.
+    shared.data = np.where(shared.data > k, 0.5, jaccard) ** 2
     return shared
 
 
@@ -91,18 +93,18 @@ def _weights_to_groups(graph: sparse.csr_array, group: np.ndarray, n_groups: int
 
 
 def _follow_neighbors(graph: sparse.csr_array, leaves: np.ndarray, population: np.ndarray) -> np.ndarray:
-    """Move each cell whose neighbours are mostly in another population to its best-connected prototype there.
+    """Move each cell to the population to which it has the most edge weight, and to its closest prototype there.
 
     `leaves` has each cell's prototype, and `population` each prototype's population. Return the cells' new prototypes.
     """
     wanted = population[leaves]
-    for _ in range(3):
+    for _ in range(3):  # Each cell's move can change its neighbours' choices, so the vote is repeated.
         wanted = _weights_to_groups(graph, wanted, population.max() + 1).argmax(1)
     moved = np.flatnonzero(wanted != population[leaves])
     weights = _weights_to_groups(graph[moved], leaves, len(population)) * (population == wanted[moved, None])
     found = leaves.copy()
     found[moved] = np.where(weights.any(1), weights.argmax(1), leaves[moved])
-    return np.where(np.isin(leaves, found), found, leaves)  # A prototype that all cells would leave keeps them.
+    return np.where(np.isin(leaves, found), found, leaves)  # Cells stay if all would leave their prototype.
 
 
 def _noise(sample: np.ndarray) -> np.ndarray:
@@ -117,6 +119,7 @@ def _prototype_weights(graph: sparse.csr_array, leaves: np.ndarray, centers: np.
     pool = pooling(leaves, len(centers), np.float32).tocsr()
     weights = (pool @ graph @ pool.T).toarray().astype(float)
     gaps = squared_distances(centers, centers).astype(float)
+    # This is a Student kernel, whose scale is half the root-mean-square distance between prototypes.
     similarity = 1 / (1 + 4 * gaps / (gaps.mean() + 1e-30)) ** 2
     expected_by_chance = np.outer(weights.sum(1), weights.sum(1)) / weights.sum()
     return weights + BACKGROUND_WEIGHT * similarity * expected_by_chance
@@ -152,7 +155,7 @@ def fit_hierarchy(cloud: Cloud, rows: np.ndarray) -> tuple[Dendrogram, int, np.n
 
     Return the tree, the number of populations in its default cut, and each cell's leaf, of shape (cells,).
     """
-    x = cloud.flat()
+    x = cloud.flat()  # Euclidean coordinates, in the tangent space if the cells are hyperbolic.
     matrix = whitening(_noise(to_host(x[like(rows, x)])))
     on_device = to_device(matrix)
     everyone = map_blocks(lambda block: block @ on_device, x, width=x.shape[1])
@@ -165,7 +168,7 @@ def fit_hierarchy(cloud: Cloud, rows: np.ndarray) -> tuple[Dendrogram, int, np.n
 
     n_leaves = max(n_cells // POPULATION_CELLS, min(FEW_CLUSTERS, n_cells // 2))
     bounds = default_bounds(np.array([n_cells]), np.array([n_leaves]))
-    leaves = partition_cells(sample, affinity, near.indices, n_leaves, bounds)
+    leaves = partition_cells(sample, affinity, near.indices, n_leaves, bounds)  # It whitens the sample by itself.
     graph = _shared_neighbors(near.indices)
     centers, sizes = group_centers(whitened, leaves, n_leaves)
     children, resolutions = _merge(_prototype_weights(graph, leaves, centers), sizes)

@@ -9,7 +9,9 @@ import numpy as np
 from hypercell._core.clusters import squared_distances
 from hypercell._core.compare.discoveries import Nesting
 
-MIN_EFFECT = 0.8  # A marker differs by at least this many standard deviations, which is Cohen's "large" effect.
+# A marker differs from the relative by at least the first of these, in standard deviations, and a marker of the lineage
+# from all other cells by the second. They are Cohen's "large" and "small" effects.
+MIN_EFFECT, MIN_LINEAGE_EFFECT = 0.8, 0.2
 # On the scale from a feature's lowest population to its highest, a population is negative below the first of these
 # points, positive above the second, and low between them.
 NEGATIVE, POSITIVE = 0.25, 0.5
@@ -37,7 +39,8 @@ class Profiles:
     def _effect_sizes(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Give Cohen's d of each population against other cells, whose moments have the same shape as its own.
 
-        The typical variance is added, or a feature that is nearly constant in both would win by a trivial difference.
+        A tenth of the typical variance is added, or a feature that is nearly constant in both would win by a trivial
+        difference.
         """
         typical = np.median(self.variances.mean(0))
         return (self.means - means) / np.sqrt((self.variances + variances) / 2 + 0.1 * typical + 1e-300)
@@ -46,7 +49,8 @@ class Profiles:
         """Give each population's nearest relative: its sibling in the tree, or else the most similar one outside it."""
         contains, sizes = self.nesting.contains, self.sizes
         is_disjoint = ~(contains | contains.T)
-        # A population's parent is the smallest larger one around it, or else all cells. Its sibling fills the parent.
+        # A population's parent is the smallest larger one around it, or else all cells. Its sibling is the
+        # population inside that parent which has exactly the parent's remaining cells.
         parents = np.where(contains.T & (sizes > sizes[:, None]), sizes, np.inf).argmin(1)
         has_parent = contains[parents, np.arange(len(sizes))] & (sizes[parents] > sizes)
         parent_sizes = np.where(has_parent, sizes[parents], sizes[self.nesting.defaults].sum())
@@ -73,17 +77,17 @@ class Profiles:
     def descriptions(self) -> list[list[tuple[int, str]]]:
         """Describe each population by a few features, as pairs of the feature's position and "+", "lo" or "-".
 
-        The first feature is the population's best marker among all cells, which tells the lineage. The others set it
+        The first feature is the population's best marker among all cells, if it has one. The others set it
         apart from its nearest relative: they are higher and positive, or else lower and not positive. The sign says
         where the population lies on the feature's scale.
         """
         described = []
         for level, overall, local in zip(self.scaled_means, self.against_rest(), self.against_relatives(), strict=True):
             lineage_strength = overall * (level > POSITIVE)
-            lineage = [lineage_strength.argmax()] if lineage_strength.max() > 0 else []
+            lineage = [lineage_strength.argmax()] if lineage_strength.max() >= MIN_LINEAGE_EFFECT else []
             strength = np.abs(local) * ((local > 0) == (level > POSITIVE))
             strongest = np.argsort(-strength, kind="stable")[:DESCRIPTION_LENGTH]
-            features = list(dict.fromkeys([*lineage, *strongest[strength[strongest] >= MIN_EFFECT]])) or [strongest[0]]
+            features = list(dict.fromkeys([*lineage, *strongest[strength[strongest] >= MIN_EFFECT]]))
             signs = np.select([level[features] > POSITIVE, level[features] < NEGATIVE], ["+", "-"], "lo")
             described.append(list(zip(features, signs, strict=True))[:DESCRIPTION_LENGTH])
         return described

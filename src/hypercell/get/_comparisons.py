@@ -39,7 +39,7 @@ def abundance(adata: AnnData, *, key: str | None = None) -> pd.DataFrame:
     Returns
     -------
     A table, indexed by population, with a row for each population and each group that was compared with the baseline.
-    A family has a row only if all of its populations move in its direction.
+    A family has a row only if all of its populations move in its direction, and parts only if they are not tiny.
 
     `level`
         The group that is compared with the baseline. If the condition is a quantity, the name of its column.
@@ -51,11 +51,12 @@ def abundance(adata: AnnData, *, key: str | None = None) -> pd.DataFrame:
         missed. It is not widened for the number of tests.
     `p_value`, `fdr`
         The p-value of this row alone, which is below 0.05 exactly if the interval excludes zero, and the false
-        discovery rate over all rows.
+        discovery rate over all tests.
     `kind`
         `"default"` for a population of `obs["population"]` or of `groupby`, and otherwise `"family"` or `"part"`.
     `explained_by`
-        A population inside or around this one, in which the change is clearer. Missing if there is none.
+        A population inside or around this one, in which the change is clearer and has an `fdr` of at most 0.2.
+        Missing if there is none.
 
     Examples
     --------

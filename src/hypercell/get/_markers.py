@@ -20,7 +20,7 @@ from hypercell._core.markers import MIN_EFFECT, Profiles
 if TYPE_CHECKING:
     from anndata import AnnData
 
-UNIT_CELLS = 1000  # At most about this many cells of each smallest population are read, which fixes a mean well enough.
+UNIT_CELLS = 1000  # Up to this many cells are read of each unit, an undivided population. That fixes its means.
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,11 @@ class Described:
 
     def descriptions(self) -> list[str]:
         """Give each population its name and markers, as in "7: CD3+ CD8+"."""
-        return [
-            f"{short_name(name)}: " + " ".join(f"{self.features[feature]}{sign}" for feature, sign in markers)
-            for name, markers in zip(self.populations.names, self.profiles.descriptions(), strict=True)
+        texts = [
+            " ".join(f"{self.features[i]}{sign}" for i, sign in markers) for markers in self.profiles.descriptions()
         ]
+        names = map(short_name, self.populations.names)
+        return [f"{name}: {text}" if text else name for name, text in zip(names, texts, strict=True)]
 
 
 def describe(
@@ -85,7 +86,7 @@ def markers(
     use_raw: bool | None = None,
     key: str | None = None,
 ) -> pd.DataFrame:
-    """Describe each population by the markers or genes that set it apart from its nearest relatives.
+    """Describe each population by the markers or genes that set it apart from its relatives and from all cells.
 
     Markers are ranked by effect size. They get no p-values, because the populations were found in these same values.
 
@@ -106,7 +107,7 @@ def markers(
 
     Returns
     -------
-    A table, indexed by population and in the tree's order, with the families and parts that the tests can name.
+    A table, indexed by population and in the tree's order, with all families and each population's two parts.
 
     `description`
         Such as "7: CD3+ CD8+ CD45RA-". The first marker sets the population apart from all other cells, and the rest

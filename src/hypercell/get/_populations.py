@@ -7,6 +7,7 @@ import pandas as pd
 
 from hypercell._adata.comparisons import match_comparison
 from hypercell._adata.labels import as_text
+from hypercell._adata.models import LEAVES
 from hypercell._adata.options import listing, whole
 from hypercell._adata.populations import read_hierarchy
 from hypercell._adata.records import ABUNDANCE, EXPRESSION, POPULATIONS, STEPS, find_record, is_record
@@ -96,6 +97,8 @@ def _cells_named(adata: AnnData, key: str, name: str) -> np.ndarray | None:
     """Mark the cells that the tree or the test under `key` calls `name`. Return None if it has no such population."""
     record = find_record(adata, key)
     assert record is not None
+    if record.step == STEPS[POPULATIONS] and key + LEAVES not in adata.obs.columns:
+        return None
     if record.step != STEPS[POPULATIONS]:
         tested = match_comparison(adata, record)[0].populations
         return None if tested is None or name not in tested.names else tested.cells(list(tested.names).index(name))

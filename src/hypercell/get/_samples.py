@@ -85,10 +85,11 @@ def samples(
     `.X`, `layers["counts"]`
         Each population's share of the sample's cells, and its number of cells.
     `.obs`
-        The columns of `adata.obs` that are constant within each sample; `n_cells`; and `deviation`, which is how far
-        the sample is from the average one, relative to the median of all samples. Look into a sample that has over 1.5.
+        The columns of `adata.obs` that are constant within each sample; `n_cells` with a population; and `deviation`,
+        which is how far the sample is from the average one, relative to the median of all samples. Look into a sample
+        that has over 1.5.
     `obsp["distances"]`
-        The distances between samples. Two ordinary samples with nothing in common are about 1.4 apart.
+        The distances between samples. Two samples that deviate from the average in unrelated ways are about 1.4 apart.
     `obsm["X_mds"]`
         The two-dimensional map that shows those distances best, by classical multidimensional scaling.
 
@@ -102,8 +103,9 @@ def samples(
     populations, labels, counts = read_composition(adata, sample, key, groupby)
     if len(labels) < 2:
         raise ValueError(f"obs[{sample!r}] names one sample, so there is nothing to compare.")
+    # The two `products` are the inner products of the samples' profiles, shape (samples, samples).
     expression = np.zeros((len(labels), len(labels)))
-    if layer is not None or use_raw or (adata.n_vars and adata.X is not None):
+    if layer is not None or use_raw or adata.raw is not None or (adata.n_vars and adata.X is not None):
         members, units = populations.units()
         bulk = read_measurements(adata, layer, use_raw).pseudobulk(units, members.shape[1], labels, logged=True)
         expression = expression_products(bulk)
@@ -111,7 +113,7 @@ def samples(
 
     obs = pd.DataFrame({"n_cells": counts.sum(0), "deviation": deviation}, pd.Index(list(labels.names)))
     for column in _constant_columns(adata, labels):
-        obs[column.name] = column.array
+        obs[f"{column.name}_of_cells" if column.name in obs.columns else column.name] = column.array
     return AnnData(
         (counts / counts.sum(0)).T,
         obs,

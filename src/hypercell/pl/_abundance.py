@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _disk_title(stored: StoredComparison) -> str:
     """Say what the changes on the disk compare."""
     if (levels := stored.params.get("levels")) is None:
         return f"log2 change for each unit of {stored.params['condition']}"
-    return f"log2 change, {levels[1] if len(levels) == 2 else 'the clearest group'} over {levels[0]}"
+    return f"log2 change, {levels[1] if len(levels) == 2 else 'most significant group'} over {levels[0]}"
 
 
 def _draw_changes(ax: Axes, adata: AnnData, ball: np.ndarray, changes: np.ndarray, options: dict[str, Any]) -> None:
@@ -67,7 +68,7 @@ def abundance(
     return_fig: bool = False,
     **options: Any,
 ) -> Drawn:
-    """Draw the changes in abundance on the disk, beside each replicate's share of the populations that changed most.
+    """Draw the changes in abundance on the disk, beside each replicate's share of the most significant populations.
 
     The samples of a paired donor are joined by a line. Each panel's title has the log2 change, its 95% confidence
     interval and the false discovery rate. The change is measured against the unchanged populations, so it can differ
@@ -78,7 +79,7 @@ def abundance(
     adata
         The cells, after :func:`hypercell.tl.abundance`.
     populations
-        The populations that get a panel. By default the strongest findings, significant or not.
+        The populations that get a panel. By default those with the lowest false discovery rates.
     fdr
         On the disk, cells with this false discovery rate or a higher one are grey.
     n_populations
@@ -116,11 +117,11 @@ def abundance(
     if has_disk:
         points, note = read_view(adata, basis := find_basis(adata, basis if isinstance(basis, str) else None))
         if (ball := geometry.to_ball(points)).shape[1] != 2:
-            raise ValueError(f"obsm[{basis!r}] is a ball. This figure needs a 2-D map.")
+            raise ValueError(f"obsm[{basis!r}] has three dimensions. This figure needs a 2-D map, or basis=False.")
         changes = read_column(adata, f"{key}_change").where(read_column(adata, f"{key}_fdr") < fdr).to_numpy(float)
 
-    n_rows = max(min(len(chosen), 2) if has_disk else 1, -(-len(chosen) // 5))
-    widths = [DISK_INCHES * has_disk, _study.panel_width(stored) * -(-len(chosen) // n_rows)]
+    n_rows = max(min(len(chosen), 2) if has_disk else 1, ceil(len(chosen) / 5))
+    widths = [DISK_INCHES * has_disk, _study.panel_width(stored) * ceil(len(chosen) / n_rows)]
     place = _study.room_for_panels(ax, (sum(widths), _study.PANEL_INCHES[1] * max(n_rows, 2 if has_disk else 1.2)))
     disks = []
     if has_disk:
@@ -134,7 +135,7 @@ def abundance(
         _study.draw_replicates(panel, adata, stored.params, shares, results["conditions"], results["donors"])
         _study.title_panel(panel, headings[row["population"]], row, stored)
         panel.set_ylim(bottom=-0.04 * np.nanmax(shares))
-    for panel in panels[:: -(-len(chosen) // n_rows)]:
+    for panel in panels[:: ceil(len(chosen) / n_rows)]:
         panel.set_ylabel("% of cells")
 
     for disk in disks:

@@ -1,18 +1,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from hypercell._adata.columns import read_batches
 from hypercell._adata.comparisons import StoredComparison, read_comparison
 from hypercell._adata.genes import find_genes
 from hypercell._adata.labels import as_text
 from hypercell._adata.options import as_list, listing, whole
 from hypercell._adata.pseudobulk import read_measurements
 from hypercell._adata.records import EXPRESSION
-from hypercell._adata.study import read_study
+from hypercell._adata.slots import spelled
 from hypercell._core.compare.discoveries import DEFAULT
 from hypercell._core.compare.expression import MIN_CELLS
 from hypercell.get._comparisons import expression_table
@@ -78,32 +80,46 @@ def _draw_changes(
     return panels
 
 
+def _read_tested_values(
+    adata: AnnData, stored: StoredComparison, feature: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give each cell's value of a feature, its depth and its replicate. Refuse data that are not the tested ones."""
+    params, results, populations = stored.params, stored.results, stored.require_populations()
+    measurements = read_measurements(adata, params["slot"].partition("/")[2] or None, params["slot"] == "raw")
+    samples = read_batches(adata, params["sample"])
+    places = pd.Index(results["samples"]).get_indexer(samples.names)
+    if (places >= 0).all() and np.array_equal(populations.sizes, results["n_cells"]):
+        values, depths = measurements.feature(find_genes(pd.DataFrame(index=measurements.names), [feature], None)[0])
+        tested = values[populations.leaves >= 0]
+        error = abs(tested.sum() - results["feature_sums"][list(results["features"]).index(feature)])
+        has_same_depths = not params["counts"] or len(measurements.names) == len(results["features"])
+        if error <= 1e-5 * np.abs(tested).sum() and has_same_depths:
+            return values, depths, results["replicates"][places][samples.codes]
+    raise ValueError(
+        f"The cells, their samples or {spelled(params['slot'])} have changed since the test, so the dots would not "
+        "match its statistics. Run tl.expression again."
+    )
+
+
 def _draw_values(adata: AnnData, stored: StoredComparison, chosen: pd.DataFrame, ax: Axes | None) -> list[Axes]:
     """Draw one feature's value in each replicate, with a panel for each of the `chosen` rows of the table."""
     params, populations, feature = stored.params, stored.require_populations(), chosen["feature"].iloc[0]
-    design = params["condition"], params["sample"], as_list(params.get("covariates")), params.get("donor")
-    study = read_study(adata, populations, *design, params.get("levels", [None])[0])
-    layer = params["slot"].partition("/")[2] or None
-    measurements = read_measurements(adata, layer, params["slot"] == "raw")
-    if measurements.is_counts != params["counts"]:
-        raise ValueError("The values have been transformed or replaced since the test. Run tl.expression again.")
-    values, depths = measurements.feature(find_genes(pd.DataFrame(index=measurements.names), [feature], None)[0])
+    values, depths, replicates = _read_tested_values(adata, stored, feature)
     headings = _study.headings(adata, stored)
-    n_rows = -(-len(chosen) // 5)
-    inches = _study.panel_width(stored) * -(-len(chosen) // n_rows) + 0.3, _study.PANEL_INCHES[1] * n_rows + 0.5
+    n_rows = ceil(len(chosen) / 5)
+    inches = _study.panel_width(stored) * ceil(len(chosen) / n_rows) + 0.3, _study.PANEL_INCHES[1] * n_rows + 0.5
     panels = _study.add_panels(_study.room_for_panels(ax, inches), len(chosen), n_rows)
 
     for panel, (_, row) in zip(panels, chosen.iterrows(), strict=True):
         cells = populations.cells(list(stored.names).index(row["population"]))
         n_cells, sums, totals = (
-            np.bincount(study.replicates.codes, weights, len(study.replicates))
-            for weights in (cells, cells * values, cells * depths)
+            np.bincount(replicates, weights) for weights in (cells, cells * values, cells * depths)
         )
         means = sums / np.where((n_cells >= MIN_CELLS) & (totals > 0), totals, np.nan)
         shown = np.log2(1e6 * means + 1) if params["counts"] else means
-        _study.draw_replicates(panel, adata, study.params, shown, study.condition, study.donors)
+        _study.draw_replicates(panel, adata, params, shown, stored.results["conditions"], stored.results["donors"])
         _study.title_panel(panel, headings[row["population"]], row, stored)
-    for panel in panels[:: -(-len(chosen) // n_rows)]:
+    for panel in panels[:: ceil(len(chosen) / n_rows)]:
         panel.set_ylabel(f"{feature}, log2(CPM + 1)" if params["counts"] else f"mean {feature}", parse_math=False)
     return panels
 
@@ -142,7 +158,8 @@ def expression(
     fdr
         The false discovery rate below which the heat map marks a change.
     level
-        With three or more groups, the one group whose results are shown. By default each gets a heat map.
+        With three or more groups in the condition, the one group whose results are shown. By default each gets a heat
+        map.
     n_features
         How many features the heat map has by default. They are those with the strongest evidence.
     n_populations
@@ -170,6 +187,8 @@ def expression(
         if as_text(level) not in stored.compared_levels:
             raise KeyError(f"`level` must be one of {listing(stored.compared_levels)}, not {level!r}.")
         table = table[table["level"] == as_text(level)]
+    if feature is not None and not len(feature):
+        raise ValueError("`feature` is empty, so there is nothing to draw.")
     tested = list(table["feature"].unique())
     if untested := sorted(set(as_list(feature)).difference(tested)):
         raise KeyError(f"There is no result for {listing(untested)}: the name is unknown, or it is hardly detected.")

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +30,7 @@ LEGEND_ROWS = 16  # A legend with more entries gets another column.
 def _add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], title: str) -> None:
     """Put a legend right of a panel, with the names exactly as the user typed them."""
     style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "alignment": "left", "handlelength": 1}
-    n_columns = -(-len(names) // LEGEND_ROWS)
+    n_columns = ceil(len(names) / LEGEND_ROWS)
     legend = ax.legend(
         handles, [""] * len(names), title=title, ncols=n_columns, loc="center left", bbox_to_anchor=(1, 0.5), **style
     )
@@ -71,7 +72,8 @@ def samples(
 ) -> Drawn:
     """Draw the map of the samples, to find outliers and the effects of runs before testing.
 
-    Up to 20 samples are all named. Among more, only the outliers are. Each axis says what share of the variance between
+    Up to 20 samples are all named. Among more, only the outliers are, whose `deviation` in
+    :func:`hypercell.get.samples` is over 1.5. Each axis says what share of the variance between
     samples it shows.
 
     Parameters
@@ -102,7 +104,7 @@ def samples(
     """
     summary = get.samples(adata, sample, **options)
     by_sample = Samples.of(adata, sample)
-    # A column that the summary lacks is unknown or varies within a sample, and reading it gives the right error.
+    # The summary has every column that can be drawn. For any other, `read` raises an error that says why it cannot.
     columns = [summary.obs[name] if name in summary.obs else by_sample.read(name) for name in as_list(color)]
     donors = Labels.of(by_sample.read(donor)).rows() if donor else []
     points = summary.obsm["X_mds"]
@@ -177,7 +179,7 @@ def composition(
     x = np.argsort(np.argsort(groups.codes, kind="stable")) + gap * groups.codes
     is_named = len(labels) <= MAX_NAMED_BARS
 
-    legend_inches = -(-len(counts) // LEGEND_ROWS) * (0.5 + 0.07 * max(map(len, populations.names)))
+    legend_inches = ceil(len(counts) / LEGEND_ROWS) * (0.5 + 0.07 * max(map(len, populations.names)))
     name_inches = 0.07 * max(map(len, labels.names)) * is_named
     ax = _study.single_panel(ax, (np.clip(0.2 * x.max(), 3, 11) + 0.8 + legend_inches, 3.6 + name_inches))
     bottoms = 100 - percentages.cumsum(0)  # The first population is on top, as it is in the legend.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from math import ceil
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,7 @@ def room_for_panels(ax: Axes | None, inches: tuple[float, float]) -> SubplotSpec
 
 def add_panels(place: SubplotSpec, n_panels: int, n_rows: int = 1) -> list[Axes]:
     """Divide a place in a figure into a grid, and return its first `n_panels` axes, row by row."""
-    grid = place.subgridspec(n_rows, -(-n_panels // n_rows))
+    grid = place.subgridspec(n_rows, ceil(n_panels / n_rows))
     figure: Any = place.get_gridspec().figure  # type: ignore[attr-defined]
     return [figure.add_subplot(grid[index]) for index in range(n_panels)]
 
@@ -78,7 +79,10 @@ def panel_width(stored: StoredComparison) -> float:
 
 
 def headings(adata: AnnData, stored: StoredComparison) -> dict[str, str]:
-    """Give each tested population its heading. One that is known only by a number gets its markers too."""
+    """Give each tested population its heading. One that is known only by a number gets its markers too.
+
+    The markers are those of the cells as they are now. They are unknown if the tree has been replaced since the test.
+    """
     names = dict(zip(stored.names, stored.names, strict=True))
     if stored.populations is not None and "groupby" not in stored.params:
         with suppress(KeyError, ValueError):  # Without usable expression values, the numbers have to do.
@@ -95,6 +99,8 @@ def choose_rows(table: pd.DataFrame, stored: StoredComparison, populations: Any,
     """
     if populations is not None:
         names = [as_text(name) for name in np.atleast_1d(np.asarray(populations, object))]
+        if not names:
+            raise ValueError("`populations` is empty, so there is nothing to draw.")
         if unknown := [name for name in names if name not in set(table["population"])]:
             raise KeyError(
                 f"The table has no row for {listing(unknown)}. It has {listing(table['population'].unique())}."
@@ -104,6 +110,7 @@ def choose_rows(table: pd.DataFrame, stored: StoredComparison, populations: Any,
     if stored.populations is not None:
         places = pd.Index(stored.names).get_indexer(rows["population"])
         contains = stored.populations.nesting.contains[np.ix_(places, places)]
+        # The rows are in order of evidence, so the lower triangle compares each with the stronger ones.
         rows = rows[~np.tril(contains | contains.T, -1).any(1)]
     return rows.head(most)
 
@@ -113,7 +120,8 @@ def draw_replicates(
 ) -> None:
     """Draw a dot for each replicate's value: by group with a bar at the mean, or along a quantity.
 
-    The three arrays have shape (replicates,), and mean what they do in a `Study`. `params` are those of the test.
+    The three arrays have shape (replicates,). `condition` has each replicate's group as a position in the test's
+    `params["levels"]`, or else its quantity. `donors` has a code for each replicate's donor.
     The replicates of one donor are joined by a line.
     """
     name, levels = params["condition"], params.get("levels")

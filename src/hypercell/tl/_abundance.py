@@ -36,8 +36,9 @@ def abundance(
 ) -> None:
     """Test which populations are more or less abundant in a condition, with the sample or donor as the replicate.
 
-    Every population in `obs["population"]` is tested, and so are the families that they form and the two parts of each.
-    A change is measured against the populations that did not change, so one population's loss is not the others' gain.
+    Every population in `obs["population"]` is tested, however rare. So are the families that they form, up to half of
+    the cells, and the two parts into which each population splits, if both have five cells in the average replicate. A
+    change is measured against the populations that did not change, so one population's loss is not the others' gain.
     That assumes that most populations do not change.
 
     Each cell gets the result of its population, or of the family or part that explains its change better:
@@ -56,7 +57,8 @@ def abundance(
         The column that names each cell's sample. The condition and the covariates must be constant within a sample.
     covariates
         Columns to adjust for, such as sex, age or run. Floats are quantities, and text or categories are names.
-        Integers with over two values could be either, and are refused. Runs that you aligned by are added for you.
+        Integers with over two values could be either, and are refused. If the tree was built after
+        aligning by run, and not by sample, the runs are added for you. With `groupby`, name them yourself.
     donor
         The column that names each sample's individual. Samples of one donor in different conditions are paired, and
         those in the same condition count as one replicate. Some donors may be paired and others not.
@@ -69,7 +71,7 @@ def abundance(
     key_added
         Where to write, in place of `"abundance"`.
     rng
-        Has no effect, because the test draws no random numbers.
+        Accepted as by the other tools, but without effect, because the test draws no random numbers.
 
     Examples
     --------
@@ -95,6 +97,7 @@ def abundance(
     all_pairs = abundance_effects(counts, nesting, study.comparisons + study.other_pairs)
     effects = Effects(*(values[:, : len(study.comparisons)] for values in all_pairs))
     p_values = shared_p_values(nesting, effects)
+    is_mixed_family = p_values > effects.p_value  # Its p-value was set to 1, because its populations move both ways.
     discoveries = discover(nesting, p_values)
     by_leaf = {
         f"{key_added}_change": clearest_change(nesting, effects, discoveries.finding),
@@ -107,7 +110,7 @@ def abundance(
         populations,
         effects,
         discoveries,
-        reported=p_values == effects.p_value,  # This leaves out what was not tested, or does not change as a whole.
+        reported=np.isfinite(p_values) & ~is_mixed_family,
         counts=counts,
         totals=counts[nesting.defaults].sum(0),
         samples=study.replicates.names,

@@ -41,10 +41,10 @@ def expression(
 
     The alignment only decides which cells belong together. The test reads the measured values, so it also finds a state
     that only the cases have, which aligning by sample removes from the map. For the same reason it sees the effects of
-    runs, so name those in `covariates`.
+    runs, so name those in `covariates` if you aligned by sample.
 
     Every population in `obs["population"]` is tested. A change that a whole family of populations shares, or that only
-    one part of a population has, is reported there. The result goes to `uns["expression"]`.
+    one part of a population has, is reported for that family or part. The result goes to `uns["expression"]`.
     :func:`hypercell.get.expression` gives the table, and :func:`hypercell.pl.expression` the figure.
 
     Parameters
@@ -82,7 +82,8 @@ def expression(
     members, units = populations.units()
     bulk = measurements.pseudobulk(units, members.shape[1], study.replicates)
     effects = expression_effects(bulk, members, study.comparisons)
-    effects = Effects(*(values.reshape(len(members), -1) for values in effects))  # A test is a level and a feature.
+    # From here on, each compared group and feature is one test, and one column.
+    effects = Effects(*(values.reshape(len(members), -1) for values in effects))
     if np.isnan(effects.change).all():
         raise ValueError(
             f"Nothing in {spelled(measurements.slot)} can be tested: no population has varying values and "
@@ -99,5 +100,12 @@ def expression(
         discoveries,
         reported=is_finding | (np.isfinite(effects.change) & (nesting.kinds == DEFAULT)[:, None]),
         features=measurements.names.to_numpy(object),
+        # The plot of one feature reads its values again. It needs the design, and sums to check that nothing has
+        # changed.
+        feature_sums=bulk.sums.sum(0),
+        samples=study.samples.names,
+        replicates=study.replicates.codes[study.samples.first_cells()],
+        conditions=study.condition,
+        donors=study.donors,
     )
     write(adata, uns={key_added: record})

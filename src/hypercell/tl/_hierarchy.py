@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = POPULATIONS, rng: Seed = 0) -> None:
     """Cluster cells into one tree of populations, which holds families, types and states at once.
 
-    Writes the default cut to `obs["population"]`, each cell's leaf to `obs["population_prototype"]`, and the tree to
-    `uns["population"]`. The populations are numbered from 1 in the tree's order, so relatives have close numbers.
-    :func:`hypercell.get.markers` describes them, and :func:`hypercell.get.populations` gives other cuts.
+    Writes the default cut, which is about as fine as Leiden's default, to `obs["population"]`, each cell's leaf to
+    `obs["population_prototype"]`, and the tree to `uns["population"]`. The populations are numbered from 1 in the
+    tree's order, so relatives have close numbers. :func:`hypercell.get.markers` describes them, and
+    :func:`hypercell.get.populations` gives other cuts.
 
     To name or merge populations, edit `obs["population"]` as you would after Leiden. All tables and plots then use your
     names. A column that you have edited is never overwritten, so delete it before you build the tree again.
@@ -30,7 +31,7 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     adata
         The cells, aligned if they have batches.
     use_rep
-        As in :func:`poincare_map`.
+        A key of `.obsm`, or `"X"`. By default the alignment, else the embedding, else what the embedding would read.
     key_added
         Where to write, in place of `"population"`.
     rng
@@ -48,6 +49,7 @@ def hierarchy(adata: AnnData, *, use_rep: str | None = None, key_added: str = PO
     if adata.n_obs < 4:
         raise ValueError(f"A tree of populations needs 4 cells or more, not {adata.n_obs}.")
     rows = source.table.sample(sample_size(adata.n_obs), seed)
+    # Sorting the sample by the cells' values makes the tree independent of the order of the cells.
     tree, n_default, leaves = fit_hierarchy(source.cloud(), rows[source.table.key[rows].argsort(kind="stable")])
     model = Hierarchy(tree, n_default)
     write(

@@ -9,7 +9,7 @@ from hypercell._adata.models.base import Extension, Model, Newcomers
 
 @dataclass(frozen=True)
 class Comparison(Model):
-    """Marks a record as a table of tests. The table is in the record's results, and its layout has this version."""
+    """Marks a record as a table of tests. A change to the table's layout needs a new `version` of this class."""
 
     kind = "comparison"
 

@@ -1,4 +1,4 @@
-"""The stored tree of populations."""
+"""The stored tree of populations. Its leaves are prototypes, which are small groups of similar cells."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from hypercell._adata.labels import Labels
 from hypercell._adata.models.base import Extension, Model, Newcomers
-from hypercell._adata.named_tree import NamedTree
+from hypercell._adata.named_tree import NamedTree, kept_apart
 from hypercell._core.dendrogram import Dendrogram
 
 LEAVES = "_prototype"  # Added to the tree's key, this names the column of `.obs` that has each cell's leaf.
@@ -45,8 +45,8 @@ class Hierarchy(Model):
         """Name each leaf's population as the cells' column `populations` does. `leaves` has each cell's leaf.
 
         Return None if the column gives the cells of one leaf different names, and so does not follow the tree.
-        After subsetting, a leaf may have no cells. It takes the name of the nearest leaf in its default population
-        that has some, or else that population's number.
+        After subsetting, a leaf may have no cells. It takes the name of the last leaf before it in its default
+        population that has some, or of the first after it, or else that population's number.
         """
         by_leaf = Labels(np.where(populations.codes < 0, -1, leaves), self.numbers)
         if not by_leaf.nests_in(populations):
@@ -56,16 +56,22 @@ class Hierarchy(Model):
         names = names.iloc[np.argsort(self.tree.starts[: self.tree.n_leaves])]
         numbers = pd.Series(self.numbers)
         names = names.groupby(numbers).ffill().groupby(numbers).bfill().sort_index()
-        return np.where(names.isna(), self.numbers, names.to_numpy(object))
+        return np.where(names.isna(), kept_apart(self.numbers, populations.names), names.to_numpy(object))
 
     def columns(self, leaves: np.ndarray, leaf_names: np.ndarray) -> Extension:
-        """Make the two columns of `.obs` for cells in these `leaves`: their populations, and the leaves themselves."""
+        """Make the two columns of `.obs` for cells in these `leaves`: their populations, and the leaves themselves.
+
+        The result names each column by what it adds to the tree's key.
+        """
         named = NamedTree.of(self.tree, leaf_names)
         leaf_column = pd.Categorical.from_codes(leaves, np.arange(self.tree.n_leaves).astype(str))
         return Extension(self, obs={"": named.column(leaves, named.n_default), LEAVES: leaf_column})
 
     def extend(self, new: Newcomers) -> Extension:
-        """Give each new cell the population that its reference neighbours vote for, under the reference's name."""
+        """Give each new cell the population that its reference neighbours vote for, under the reference's name.
+
+        A cell that is unlike all reference cells gets no population.
+        """
         leaves = leaf_numbers(new.labels(LEAVES))
         names = self.leaf_names(leaves, new.labels())
         voted = new.neighbors().vote_within(self.tree.place_in_cut(self.n_default)[leaves], leaves)

@@ -1,4 +1,9 @@
-"""Which populations are more or less abundant in a condition."""
+"""Which populations are more or less abundant in a condition.
+
+A leaf is a small group of cells that always stay together, and every population is a set of leaves. The default
+populations hold each leaf once, a family joins several of them, and each has up to two parts. Among nested populations
+that change, the one with the strongest evidence is the finding.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +18,11 @@ from hypercell._core.compare.linear_model import Effects
 
 
 def abundance_effects(counts: np.ndarray, nesting: Nesting, designs: Sequence[Design]) -> Effects:
-    """Estimate each population's log2 change in each comparison. The arrays have shape (populations, designs).
+    """Estimate each population's log2 change in each comparison. The arrays have shape (populations, comparisons).
 
-    `counts`, of shape (populations, replicates), has the numbers of cells. The offsets come from the default
-    populations alone, which hold each cell once. A population with no cell in a comparison is not tested there.
+    Each comparison has one of the `designs`. `counts`, of shape (populations, replicates), has the numbers of cells.
+    The offsets come from the default populations alone, which hold each cell once. A population with no cell in a
+    comparison is not tested there.
     """
     effects = Effects.untested((len(counts), len(designs)))
     for column, design in enumerate(designs):
@@ -31,7 +37,8 @@ def reported_populations(nesting: Nesting, finding: np.ndarray) -> np.ndarray:
     """Give each leaf the population whose result its cells show, shape (leaves,).
 
     `finding`, of shape (populations,), is a column of `Discoveries.finding`. A leaf shows the finding that it lies in.
-    Otherwise it shows its default population, or its own part of that if the change belongs to the other part.
+    If the finding is the other part of the leaf's default population, the leaf shows its own part. In all other cases
+    it shows its default population.
     """
     defaults = nesting.defaults[nesting.members[nesting.defaults].argmax(0)]
     shown = np.where(finding[defaults] >= 0, finding[defaults], defaults)
@@ -42,7 +49,7 @@ def reported_populations(nesting: Nesting, finding: np.ndarray) -> np.ndarray:
 
 
 def fdr_of_any_difference(nesting: Nesting, effects: Effects) -> np.ndarray:
-    """Give each leaf the false discovery rate of its population's differing in any of the comparisons."""
+    """Test whether each population changes in any comparison, and give each leaf its population's rate."""
     fdr, finding = discover(nesting, simes(shared_p_values(nesting, effects))[:, None])
     return fdr[reported_populations(nesting, finding[:, 0]), 0]
 
@@ -54,4 +61,4 @@ def clearest_change(nesting: Nesting, effects: Effects, finding: np.ndarray) -> 
     """
     shown = np.array([reported_populations(nesting, column) for column in finding.T]).T
     changes, p_values = (np.take_along_axis(values, shown, 0) for values in (effects.change, effects.p_value))
-    return changes[np.arange(len(shown)), np.nan_to_num(p_values, nan=2).argmin(1)]
+    return changes[np.arange(len(shown)), np.nan_to_num(p_values, nan=np.inf).argmin(1)]

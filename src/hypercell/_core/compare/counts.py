@@ -18,8 +18,8 @@ from hypercell._core.compare.linear_model import Effects, estimate_effects
 
 PSEUDOCOUNT = 0.5  # With this value, log(count + pseudocount) is nearly unbiased for all but the smallest counts.
 LOG_MEANS = np.linspace(-9, 9, 181)  # The table of moments covers these log means. Above them, the bias is negligible.
-SPREADS = np.linspace(0, 3, 31)  # It covers these standard deviations of the log rate.
-FIT_STEPS = 4  # The fit of each feature's mean and spread starts close, and has settled after this many steps.
+DEVIATIONS = np.linspace(0, 3, 31)  # It covers these standard deviations of the log rate.
+FIT_STEPS = 4  # The fit of each feature's mean and variance starts close, and has settled after this many steps.
 OFFSET_FEATURES = 500  # The offsets are fitted on this many features, those with the highest counts.
 CAUCHY_SCALE = 2.385  # In standard errors. This is the textbook value, at which Cauchy weights are 95% efficient.
 
@@ -29,15 +29,17 @@ class LogRates(NamedTuple):
 
     values: np.ndarray
     sampling_variance: np.ndarray  # This comes from counting alone, and has the shape of the values.
-    spread: np.ndarray  # Shape (features, 1). The variance of the true log rates over all replicates.
+    rate_variance: np.ndarray  # Shape (features, 1). The variance of the true log rates over all replicates.
 
 
 @cache
 def _moment_table() -> np.ndarray:
-    """Tabulate three properties of log(count + PSEUDOCOUNT), in an array of shape (3, SPREADS, LOG_MEANS).
+    """Tabulate three properties of log(count + PSEUDOCOUNT), for each of DEVIATIONS and each of LOG_MEANS.
 
     They are its expectation, the slope of the expectation in the log mean, and the variance that is due to counting.
+    The result has shape (3, deviations, log means).
     """
+    # First take the exact Poisson moments, for means up to 300. Counts above 500 are then too unlikely to matter.
     grid = np.linspace(-25, np.log(300), 600)
     counts = np.arange(500)[:, None]
     probabilities = np.exp(counts * grid - np.exp(grid) - special.gammaln(counts + 1))
@@ -49,18 +51,18 @@ def _moment_table() -> np.ndarray:
     # of the log grows as the log mean does, and its variance falls as 1 / mean.
     nodes, weights = special.roots_hermitenorm(21)
     weights = weights / weights.sum()
-    log_means = LOG_MEANS[:, None] + SPREADS[:, None, None] * nodes
+    log_means = LOG_MEANS[:, None] + DEVIATIONS[:, None, None] * nodes
     beyond = np.maximum(log_means - grid[-1], 0)
     expectation = (np.interp(log_means, grid, mean) + beyond) @ weights
     counting_variance = (np.interp(log_means, grid, variance) * np.exp(-beyond)) @ weights
     return np.stack([expectation, np.gradient(expectation, LOG_MEANS, axis=1), counting_variance])
 
 
-def _moments(log_means: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _moments(log_means: np.ndarray, rate_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Look up the three properties of `_moment_table`, for log means of shape (features, replicates)."""
     within = np.clip(log_means, LOG_MEANS[0], LOG_MEANS[-1])
     column = np.rint((within - LOG_MEANS[0]) / (LOG_MEANS[1] - LOG_MEANS[0])).astype(int)
-    row = np.rint(np.sqrt(spread) / SPREADS[1]).astype(int)
+    row = np.rint(np.sqrt(rate_variance) / DEVIATIONS[1]).astype(int)
     expectation, slope, variance = _moment_table().reshape(3, -1).take(row * len(LOG_MEANS) + column, axis=1)
     return expectation + slope * (log_means - LOG_MEANS[column]), slope, variance
 
@@ -68,25 +70,30 @@ def _moments(log_means: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.
 def log_rates(counts: np.ndarray, offsets: np.ndarray) -> LogRates:
     """Estimate the log rates behind `counts`, of shape (features, replicates), given each replicate's offset.
 
-    Each feature gets one mean and one spread, as if the condition had no effect. The log counts are then linearised
-    about what that fit expects at each replicate's depth, so that under the null they have one mean at all depths.
+    Each feature gets one mean and one variance of its log rate, as if the condition had no effect. That fit gives the
+    expectation of each log count, and the slope of that expectation in the log rate. The estimate is then
+
+        mean + (log(count + PSEUDOCOUNT) − expectation) / slope,
+
+    which has the same expectation at all depths if the condition has no effect.
     """
     logs = np.log(counts + PSEUDOCOUNT)
     mean = np.log((counts.sum(1, keepdims=True) + PSEUDOCOUNT) / np.exp(offsets).sum())
-    spread = np.full_like(mean, 0.25)
+    rate_variance = np.full_like(mean, 0.25)  # The fit starts from a typical variance between samples.
     for _ in range(FIT_STEPS):
-        expectation, slope, variance = _moments(mean + offsets, spread)
+        expectation, slope, variance = _moments(mean + offsets, rate_variance)
         values, sampling_variance = mean + (logs - expectation) / slope, variance / slope**2
-        weights = 1 / (sampling_variance + spread)
+        weights = 1 / (sampling_variance + rate_variance)
+        # The linearisation holds only nearby, so a step is limited to a factor of e in the rate.
         mean = mean + np.clip(np.average(values - mean, 1, weights, keepdims=True), -1, 1)
         excess = np.average((values - mean) ** 2 - sampling_variance, 1, weights**2, keepdims=True)
-        spread = np.clip(excess, SPREADS[1] ** 2, SPREADS[-1] ** 2)
-    return LogRates(values, sampling_variance, spread)
+        rate_variance = np.clip(excess, DEVIATIONS[1] ** 2, DEVIATIONS[-1] ** 2)
+    return LogRates(values, sampling_variance, rate_variance)
 
 
 def _common_shift(rates: LogRates, feature_weights: np.ndarray | float) -> np.ndarray:
     """Give each replicate the weighted mean, over the features, of its deviations from the features' means."""
-    weights = 1 / (rates.sampling_variance + rates.spread)
+    weights = 1 / (rates.sampling_variance + rates.rate_variance)
     deviations = rates.values - np.average(rates.values, 1, weights, keepdims=True)
     return np.average(deviations, 0, weights * feature_weights)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import svd
 
-TOLERANCE = 1e-7  # Lengths below this are rounding errors. The columns that are measured have a scale of about 1.
+TOLERANCE = 1e-7  # A vector shorter than this is a rounding error, because all predictors have a scale of about 1.
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,14 @@ class Design:
         Shape (replicates,). Each replicate's position among all replicates of the study. The arrays below have this
         order too, which is sorted by block.
     condition
-        Shape (replicates,). 0 for the baseline and 1 for the other group, or else the number.
+        Shape (replicates,). 0 for the baseline and 1 for the other group. For a quantity such as a dose, its value.
     covariates
         Shape (replicates, covariates). Standardised numbers, and indicators of categories.
     block
-        Shape (replicates,). Each replicate's block, as a code.
+        Shape (replicates,). Each replicate's block, as a code. Replicates that are not paired share one block.
     paired
         Shape (replicates,). True where the replicate's donor was also measured in another of the compared conditions.
+        A replicate whose partners are all dropped is dropped too, so this stays true after `restricted_to`.
     """
 
     replicates: np.ndarray
@@ -68,6 +69,7 @@ class Design:
         blocks already account for, add no row.
         """
         within_blocks = self.centered(self.covariates.T, np.ones(len(self.block)))
+        # The row of zeros changes no result. It keeps the matrix from being empty when there are no covariates.
         _, lengths, basis = svd(np.vstack([within_blocks, np.zeros(len(self.block))]), full_matrices=False)
         return np.vstack([basis[lengths > TOLERANCE], self.condition])
 

@@ -1,8 +1,9 @@
 """Controlling the false discovery rate over nested populations, and choosing the level at which to report a change.
 
-The hypotheses are the default populations, the families that they form further up the tree, and the two parts into
-which each one splits first. A change in one of them shows in those around it too, so only the strongest of nested
-populations is a finding.
+The default populations are the clusters that users see, which hold each cell once. A family is a union of several,
+further up their tree. A part is one of the two groups into which a default population splits first. All three kinds are
+tested. A change in one population shows in those around it too, so only the strongest of nested populations is a
+finding.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ FAMILY, DEFAULT, PART = "family", "default", "part"
 # The share of the error rate that each kind of population gets. Most goes to the default populations, so a finding
 # moves up or down the tree only where the evidence there is clearly stronger.
 ERROR_SHARES = {FAMILY: 0.1, DEFAULT: 0.8, PART: 0.1}
-MAX_FINDING_FDR = 0.2  # Nobody would report a weaker result, so it explains no other population's change.
+MAX_FINDING_FDR = 0.2  # A population with a higher false discovery rate is never a finding.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Discoveries(NamedTuple):
 def shared_p_values(nesting: Nesting, effects: Effects) -> np.ndarray:
     """Give the p-values, shape (populations, features), with 1 for a family that does not change as a whole.
 
-    A family changes as a whole if every one of its default populations moves in the family's direction.
+    A family changes as a whole if each of its default populations that could be tested moves in the family's direction.
     """
     p_values = effects.p_value
     for family in np.flatnonzero(nesting.kinds == FAMILY):
@@ -73,12 +74,16 @@ def shared_p_values(nesting: Nesting, effects: Effects) -> np.ndarray:
 
 def simes(p_values: np.ndarray) -> np.ndarray:
     """Combine the p-values in each row into one, by Simes's test of whether any of the row's nulls is false."""
-    n_tests = np.isfinite(p_values).any(0).sum()
+    n_tests = np.isfinite(p_values).sum(1, keepdims=True)
     return np.fmin.reduce(np.sort(p_values, axis=1) * n_tests / np.arange(1, p_values.shape[1] + 1), axis=1)
 
 
 def _weights(nesting: Nesting) -> np.ndarray:
-    """Weigh the hypotheses by ERROR_SHARES, so that the weights add up to the number of default populations."""
+    """Give each population its weight, shape (populations,). They add up to at most the number of default populations.
+
+    Each kind divides its share equally. A kind with fewer members than there are default populations leaves some of its
+    share unused, so that a lone family never outweighs a default population.
+    """
     kinds, kind_of, sizes = np.unique(nesting.kinds, return_inverse=True, return_counts=True)
     shares = np.array([ERROR_SHARES[kind] for kind in kinds])
     return (shares / shares.sum() * len(nesting.defaults) / np.maximum(sizes, len(nesting.defaults)))[kind_of]
@@ -122,7 +127,7 @@ def _strongest_nested(nesting: Nesting, scores: np.ndarray) -> np.ndarray:
 
 
 def discover(nesting: Nesting, p_values: np.ndarray) -> Discoveries:
-    """Adjust `p_values`, of shape (populations, features), as one family of tests, and choose the findings."""
+    """Adjust `p_values`, of shape (populations, features), all together, and choose the findings."""
     weights = _weights(nesting)
     weighted_p = p_values / weights[:, None]
     fdr = _false_discovery_rates(nesting, weighted_p, weights @ np.isfinite(p_values).sum(1))

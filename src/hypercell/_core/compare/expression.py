@@ -67,6 +67,7 @@ def _is_detected(detected: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
 
 def _test_counts(counts: np.ndarray, n_cells: np.ndarray, design: Design) -> tuple[np.ndarray, Effects | None]:
     """Test summed counts, of shape (features, replicates). Return a mask of the tested features, and their effects."""
+    # A gene near the limit has about one molecule in each cell that shows it, so molecules stand in for those cells.
     tested = _is_detected(counts, n_cells)
     if tested.sum() < 2:  # One feature alone would be its own measure of depth.
         return tested, None
@@ -84,15 +85,16 @@ def _test_means(
     cell_variance = within_sample_variance(sums, squares, n_cells)
     if not (tested := (cell_variance > 0) & _is_detected(detected, n_cells)).any():
         return tested, None
-    unit = np.sqrt(cell_variance[tested])
-    values = sums[tested] / n_cells / unit[:, None]
-    return tested, estimate_effects(values, np.broadcast_to(1 / n_cells, values.shape), design).scaled(unit)
+    deviation = np.sqrt(cell_variance[tested])
+    values = sums[tested] / n_cells / deviation[:, None]
+    return tested, estimate_effects(values, np.broadcast_to(1 / n_cells, values.shape), design).scaled(deviation)
 
 
 def expression_effects(bulk: Pseudobulk, members: np.ndarray, designs: Sequence[Design]) -> Effects:
     """Estimate each feature's change in each population. The arrays have shape (populations, designs, features).
 
-    `members`, of shape (populations, units), marks the units of each population.
+    `members`, of shape (populations, units), marks the units of each population. Changes are log2 fold changes for
+    counts, and otherwise differences of means.
     """
     effects = Effects.untested((len(members), len(designs), bulk.sums.shape[1]))
     matrices = [sums for sums in (bulk.sums, bulk.squares, bulk.detected) if sums is not None]
@@ -111,5 +113,5 @@ def expression_effects(bulk: Pseudobulk, members: np.ndarray, designs: Sequence[
             if found is not None:
                 effects.fill((population, comparison, tested), found)
 
-    run_all(test_population, range(len(members)), members)
+    run_all(test_population, range(len(members)), members)  # Work on NumPy arrays such as `members` uses threads.
     return effects

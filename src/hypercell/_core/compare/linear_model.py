@@ -6,7 +6,8 @@ The input is a table of features by replicates. A feature is a population, a gen
 
 The sampling variance comes from measuring a limited number of cells, and is known. The biological variance is estimated
 for each group of replicates, from all features together. The weights only make the estimate efficient: its standard
-error comes from the residuals, so the test keeps its error rate where the weights are wrong.
+error comes from the residuals, so the test keeps its error rate where the weights are wrong. Few replicates give a
+noisy standard error, so each feature's is shrunk towards those of the other features.
 """
 
 from __future__ import annotations
@@ -128,12 +129,12 @@ def biological_variance(values: np.ndarray, sampling_variance: np.ndarray, desig
 
     The inputs have shape (features, replicates), and the result has shape (replicates,). Each step multiplies a group's
     variance by the ratio of its observed to its expected squared residuals, which converges to the restricted maximum
-    likelihood (REML) estimate.
+    likelihood (REML) estimate. Features with unusually large residuals count less, as under a t distribution.
     """
     some = slice(None, None, len(values) // VARIANCE_FEATURES + 1)
     values, sampling_variance = values[some], sampling_variance[some]
     group = design.variance_group
-    floor = 1e-3 * sampling_variance.min()
+    floor = 1e-3 * sampling_variance.min()  # A variance of exactly zero could never grow again by multiplication.
     variance = np.full(len(group), np.median(values.var(1)) + floor)
     for _ in range(VARIANCE_STEPS):
         weights = 1 / (sampling_variance + variance)
@@ -142,7 +143,8 @@ def biological_variance(values: np.ndarray, sampling_variance: np.ndarray, desig
         robust_weights = (OUTLIER_DF + expected.sum(1)) / (OUTLIER_DF + observed.sum(1))
         observed_sums = np.bincount(group, robust_weights @ (weights * observed))
         expected_sums = np.bincount(group, (weights * expected).sum(0))
-        variance = variance * (observed_sums / np.maximum(expected_sums, 1e-300))[group] + floor
+        rounding = TOLERANCE * expected_sums.max()  # Adding it leaves a group that has no residuals at its start.
+        variance = variance * ((observed_sums + rounding) / (expected_sums + rounding))[group] + floor
     return variance
 
 
@@ -158,6 +160,7 @@ def moderate(variance: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarr
     # The floor keeps a feature whose residuals happen to vanish from dominating the logarithms.
     logs = np.log(variance + 1e-2 * np.median(variance) + 1e-12) - special.digamma(df / 2) + np.log(df / 2)
     excess_spread = logs.var(ddof=1) - special.polygamma(1, df / 2).mean()
+    # The prior cannot be worth more degrees of freedom than there are other features to learn it from.
     candidates = np.geomspace(0.5, min(MAX_PRIOR_DF, len(variance) - 1), 50)
     prior_df = candidates[np.abs(special.polygamma(1, candidates / 2) - excess_spread).argmin()]
     prior_variance = np.exp(logs.mean() + special.digamma(prior_df / 2) - np.log(prior_df / 2))

@@ -1,7 +1,7 @@
 """Distances between samples, from their composition and from their expression within each population.
 
-Each sample gets a profile. Its entries are the log shares of the populations, and the mean of each feature in each
-population. Every entry is standardised over the samples, and shrunk towards zero as far as it rests on few cells.
+Each sample gets a profile. Its entries are the centred log shares of the populations, and the mean of each feature in
+each population. Every entry is standardised over the samples, and shrunk towards zero as far as it rests on few cells.
 The profiles can have millions of entries, so only their inner products are kept.
 """
 
@@ -13,12 +13,16 @@ from hypercell._core.compare.counts import depth_offsets, log_rates
 from hypercell._core.compare.expression import Pseudobulk, within_sample_variance
 
 COMPOSITION_SHARE = 0.3  # Composition gets this share of the profiles' variance, and expression the rest.
+# Each of the two is scaled up to its share, from a variance of 1 per entry if it has no sampling noise. One that has
+# far
+# less than this variance left after shrinking is mostly noise, and stays small.
+NOISE_FLOOR = 0.05
 ORDINARY_LENGTH = 1.5  # A profile up to this many times the median length is ordinary, and a longer one an outlier's.
 FIT_STEPS = 3  # The estimate of the variance between samples has settled after this many steps.
 
 
 def _inner_products(values: np.ndarray, sampling_variance: np.ndarray) -> np.ndarray:
-    """Standardise and shrink `values`, of shape (features, samples). Return the inner products of the samples.
+    """Standardise and shrink `values`, of shape (features, samples). Return the samples' inner products per feature.
 
     A value is taken as a true value plus sampling noise. It is replaced by the posterior mean of the true value, in
     standard deviations of the true values from their mean.
@@ -30,7 +34,7 @@ def _inner_products(values: np.ndarray, sampling_variance: np.ndarray) -> np.nda
         deviations = values - np.average(values, 1, weights, keepdims=True)
         true_variance = np.maximum(np.average(deviations**2 - sampling_variance, 1, weights**2, keepdims=True), floor)
     scores = deviations * np.sqrt(true_variance) / (true_variance + sampling_variance)
-    return scores.T @ scores
+    return scores.T @ scores / len(values)
 
 
 def composition_products(counts: np.ndarray) -> np.ndarray:
@@ -40,7 +44,10 @@ def composition_products(counts: np.ndarray) -> np.ndarray:
 
 
 def expression_products(bulk: Pseudobulk) -> np.ndarray:
-    """Give the inner products of the samples' mean expression in each unit of `bulk`, weighted by the unit's size."""
+    """Give the inner products of the samples' mean expression in each unit of `bulk`, weighted by the unit's size.
+
+    `bulk` must have sums of squares. The result has shape (samples, samples), and is an average over the cells.
+    """
     assert bulk.squares is not None
     n_units, n_samples = bulk.n_cells.shape
     products = np.zeros((n_samples, n_samples))
@@ -51,7 +58,7 @@ def expression_products(bulk: Pseudobulk) -> np.ndarray:
         if (varies := variance > 0).any():
             means, sampling_variance = sums[varies] / n_cells[present], variance[varies, None] / n_cells[present]
             products[np.ix_(present, present)] += n_cells.sum() * _inner_products(means, sampling_variance)
-    return products
+    return products / bulk.n_cells.sum()
 
 
 def sample_map(composition: np.ndarray, expression: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,11 +67,11 @@ def sample_map(composition: np.ndarray, expression: np.ndarray) -> tuple[np.ndar
     Ordinary samples are compared by the directions of their profiles alone, as by the cosine distance, because the
     length of a profile mostly reflects its number of cells. An outlier keeps its excess length, and so lies far out.
 
-    Return coordinates of shape (samples, samples), with the widest axis first, and each profile's length over the
+    Return coordinates of shape (samples, samples), in order of falling variance, and each profile's length over the
     median.
     """
     blocks = ((COMPOSITION_SHARE, composition), (1 - COMPOSITION_SHARE, expression))
-    products = np.sum([share * block / (np.trace(block) or 1) for share, block in blocks], axis=0)
+    products = np.sum([share * block / (block.diagonal().mean() + NOISE_FLOOR) for share, block in blocks], axis=0)
     lengths = np.sqrt(products.diagonal()) + 1e-150
     scales = 1 / np.minimum(lengths, ORDINARY_LENGTH * np.median(lengths))
     centering = np.eye(len(lengths)) - 1 / len(lengths)
