@@ -7,6 +7,7 @@ from helpers import analyse, contents, refused, reloaded
 from numpy.testing import assert_allclose
 
 import hypercell as hc
+from hypercell._adata.records import find_record
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -210,6 +211,9 @@ def test_every_reader_gives_the_same_after_a_round_trip(everything, kind, tmp_pa
     for read in READERS:
         assert contents(read(loaded)) == contents(read(everything.copy()))
     assert hc.get.expression(loaded).equals(hc.get.expression(everything))
+    assert find_record(loaded, "abundance").results["names"].dtype == object
+    released = ad.read_h5ad(DATA / "study.h5ad")
+    assert hc.get.abundance(reloaded(released, tmp_path, kind)).equals(hc.get.abundance(released))
 
 
 def test_results_from_before_the_alignment_say_so_unless_their_input_was_named(cells):

@@ -69,6 +69,12 @@ def test_each_groups_biological_variance_is_recovered_beside_the_sampling_varian
     assert_allclose(biological_variance(values, sampling, two_groups(12, 6)), true, rtol=0.25)
 
 
+def test_a_few_wild_features_do_not_decide_a_groups_variance(rng):
+    values = rng.normal(size=(100, 12))
+    values[:3, 6:] *= 30
+    assert biological_variance(values, np.full((100, 12), 1e-3), two_groups(6, 6)).max() < 1.5
+
+
 def test_noisy_replicates_get_less_weight(rng):
     sampling = np.tile([0.01, 0.01, 4.0], (300, 4))
     values = rng.normal(size=(300, 12)) * np.sqrt(sampling + 0.01)

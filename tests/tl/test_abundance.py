@@ -54,6 +54,12 @@ def test_a_change_that_a_family_shares_is_found_there_though_its_populations_tra
     assert ((adata.obs["abundance_change"] == strongest["change"]) == (adata.obs["family"] == 1)).mean() > 0.99
 
 
+def test_a_family_of_most_of_the_cells_is_not_tested():
+    hc.tl.abundance(adata := cohort(), "ill", "sample")
+    assert hc.get.markers(adata).query("kind == 'family'")["n_cells"].max() > adata.n_obs / 2
+    assert adata.uns["abundance"]["n_cells"].max() <= adata.n_obs / 2
+
+
 def test_on_real_data_intervals_agree_with_p_values_and_cells_move_as_their_own_population_does(shared):
     adata = ad.read_h5ad(shared / "studies" / "melanoma_ici.h5ad")
     hc.tl.hierarchy(adata, use_rep="X")

@@ -121,8 +121,8 @@ def test_a_state_that_the_alignment_removes_is_still_found():
     assert (adata.obs["kind"][hc.get.members(adata, strongest["population"])] == 0).mean() > 0.95
 
 
-def test_a_population_that_one_group_lacks_is_not_tested(genes):
-    table = table_of(genes[~genes.obs["ill"] | (genes.obs["kind"] == 1)].copy())
+def test_a_population_of_which_one_group_has_two_cells_a_sample_is_not_tested(genes):
+    table = table_of(genes[~genes.obs["ill"] | (genes.obs["kind"] == 1) | (np.arange(1600) < 16)].copy())
     assert set(table["population"]) == {"1"}
 
 
