@@ -28,6 +28,11 @@ def two_groups(n_first, n_second):
     return Design(np.arange(n), (np.arange(n) >= n_first) * 1.0, np.zeros((n, 0)), np.zeros(n, int), np.zeros(n, bool))
 
 
+def pairs(n_donors):
+    n = 2 * n_donors
+    return Design(np.arange(n), np.arange(n) % 2 * 1.0, np.zeros((n, 0)), np.arange(n) // 2, np.ones(n, bool))
+
+
 def random_nesting(rng, n_default):
     tree = Dendrogram(linkage(rng.normal(size=(40, 2)), "ward")[:, :2].astype(int))
     named = NamedTree.of(tree, tree.place_in_cut(n_default)[:40].astype(str).astype(object))
@@ -54,9 +59,8 @@ def test_coefficients_and_sandwich_variances_are_statsmodels_and_degrees_of_free
 
 def test_one_feature_gets_welchs_t_test_or_the_paired_one(rng):
     y, equal = rng.normal(size=(1, 12)), np.full((1, 12), 1e-9)
-    pairs = Design(np.arange(12), np.arange(12) % 2 * 1.0, np.zeros((12, 0)), np.arange(12) // 2, np.ones(12, bool))
     oracles = stats.ttest_ind(y[0, 6:], y[0, :6], equal_var=False), stats.ttest_rel(y[0, 1::2], y[0, ::2])
-    for design, oracle in zip((two_groups(6, 6), pairs), oracles, strict=True):
+    for design, oracle in zip((two_groups(6, 6), pairs(6)), oracles, strict=True):
         found = estimate_effects(y, equal, design)
         assert found.p_value[0] == pytest.approx(oracle.pvalue, rel=1e-4)
         interval = found.change + np.array([-1, 1]) * found.margin
@@ -103,7 +107,22 @@ def test_log_rates_do_not_depend_on_the_depth_as_plain_logs_do(rng):
     def bias(values):
         return abs(values[:, 30:].mean() - values[:, :30].mean())
 
-    assert bias(log_rates(counts, np.log(depth)).values) < 0.05 < 0.4 < bias(np.log((counts + 0.5) / depth))
+    found = log_rates(counts, np.log(depth), two_groups(30, 30))
+    assert bias(found.values) < 0.05 < 0.4 < bias(np.log((counts + 0.5) / depth))
+
+
+def test_each_donors_counts_are_weighted_by_that_donors_own_abundance(rng):
+    means = np.repeat([400.0, 1.0, 1.0, 1.0], 4) * np.tile([1, 2], 8)  # Two donors of eight have nearly all the cells.
+    found = count_effects(rng.poisson(means, (300, 16)), np.zeros(16), pairs(8))
+    best_error = np.sqrt(1 / 800 + 1 / 1600) / np.log(2)  # This is the Poisson error from those two donors alone.
+    assert np.sqrt(np.mean((found.change - 1) ** 2)) < 4 * best_error
+
+
+@pytest.mark.parametrize("design", [two_groups(40, 40), pairs(40)])
+def test_a_rare_population_that_shallow_samples_happen_to_lack_is_not_called(rng, design):
+    depth = np.where(design.condition, 1.0, 30.0)
+    counts = rng.poisson(depth * rng.lognormal(-3, 1, (2000, 1)) * rng.lognormal(0, 0.3, (2000, 80)))
+    assert (count_effects(counts, np.log(depth), design).p_value < 0.005).mean() < 0.011
 
 
 def test_offsets_follow_the_features_that_do_not_change(rng):

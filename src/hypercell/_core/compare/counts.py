@@ -29,7 +29,7 @@ class LogRates(NamedTuple):
 
     values: np.ndarray
     sampling_variance: np.ndarray  # This comes from counting alone, and has the shape of the values.
-    rate_variance: np.ndarray  # Shape (features, 1). The variance of the true log rates over all replicates.
+    rate_variance: np.ndarray  # Shape (features, 1). The variance of the true log rates within the blocks.
 
 
 @cache
@@ -67,44 +67,49 @@ def _moments(log_means: np.ndarray, rate_variance: np.ndarray) -> tuple[np.ndarr
     return expectation + slope * (log_means - LOG_MEANS[column]), slope, variance
 
 
-def log_rates(counts: np.ndarray, offsets: np.ndarray) -> LogRates:
+def log_rates(counts: np.ndarray, offsets: np.ndarray, design: Design) -> LogRates:
     """Estimate the log rates behind `counts`, of shape (features, replicates), given each replicate's offset.
 
-    Each feature gets one mean and one variance of its log rate, as if the condition had no effect. That fit gives the
-    expectation of each log count, and the slope of that expectation in the log rate. The estimate is then
+    The log rate of each feature is fitted as if the condition had no effect, with one mean in each of the design's
+    blocks and one variance around those means. That fit gives the expectation of each log count, and the slope of that
+    expectation in the log rate. The estimate is then
 
         mean + (log(count + PSEUDOCOUNT) − expectation) / slope,
 
-    which has the same expectation at all depths if the condition has no effect.
+    which has the same expectation at all depths if the condition has no effect. A paired donor is a block, so a donor
+    who has few cells of a population gets a high sampling variance for it, however common it is in other donors.
     """
     logs = np.log(counts + PSEUDOCOUNT)
-    mean = np.log((counts.sum(1, keepdims=True) + PSEUDOCOUNT) / np.exp(offsets).sum())
-    rate_variance = np.full_like(mean, 0.25)  # The fit starts from a typical variance between samples.
+    mean = np.log((design.block_sums(counts) + PSEUDOCOUNT) / design.block_sums(np.exp(offsets)))[:, design.block]
+    rate_variance = np.full((len(counts), 1), 0.25)  # The fit starts from a typical variance between samples.
     for _ in range(FIT_STEPS):
         expectation, slope, variance = _moments(mean + offsets, rate_variance)
         values, sampling_variance = mean + (logs - expectation) / slope, variance / slope**2
         weights = 1 / (sampling_variance + rate_variance)
+        residuals = design.centered(values, weights)
         # The linearisation holds only nearby, so a step is limited to a factor of e in the rate.
-        mean = mean + np.clip(np.average(values - mean, 1, weights, keepdims=True), -1, 1)
-        excess = np.average((values - mean) ** 2 - sampling_variance, 1, weights**2, keepdims=True)
-        rate_variance = np.clip(excess, DEVIATIONS[1] ** 2, DEVIATIONS[-1] ** 2)
+        mean = mean + np.clip(values - residuals - mean, -1, 1)
+        # Fitting a block's mean absorbs a part of each value's variance, and leaves this share in its residual.
+        share_left = 1 - design.block_shares(weights)
+        excess = np.vecdot(weights**2, residuals**2 - share_left * sampling_variance)
+        excess /= np.vecdot(weights**2, share_left)
+        rate_variance = np.clip(excess, DEVIATIONS[1] ** 2, DEVIATIONS[-1] ** 2)[:, None]
     return LogRates(values, sampling_variance, rate_variance)
 
 
-def _common_shift(rates: LogRates, feature_weights: np.ndarray | float) -> np.ndarray:
-    """Give each replicate the weighted mean, over the features, of its deviations from the features' means."""
+def _common_shift(rates: LogRates, feature_weights: np.ndarray | float, design: Design) -> np.ndarray:
+    """Give each replicate the weighted mean, over the features, of its deviations from its block's means."""
     weights = 1 / (rates.sampling_variance + rates.rate_variance)
-    deviations = rates.values - np.average(rates.values, 1, weights, keepdims=True)
-    return np.average(deviations, 0, weights * feature_weights)
+    return np.average(design.centered(rates.values, weights), 0, weights * feature_weights)
 
 
-def depth_offsets(counts: np.ndarray) -> np.ndarray:
+def depth_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
     """Estimate each replicate's log depth from `counts` (features, replicates), as a centred log ratio does.
 
     Each feature counts by its precision, not by its size, so one large feature cannot decide the depth.
     """
     log_totals = np.log(counts.sum(0) + PSEUDOCOUNT)
-    return log_totals + _common_shift(log_rates(counts, log_totals), 1.0)
+    return log_totals + _common_shift(log_rates(counts, log_totals, design), 1.0, design)
 
 
 def robust_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
@@ -114,15 +119,15 @@ def robust_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
     get less weight the further their change is from the median change. This assumes that most features do not change.
     """
     counts = counts[np.argsort(-counts.sum(1), kind="stable")[:OFFSET_FEATURES]]
-    offsets = depth_offsets(counts)
-    rates = log_rates(counts, offsets)
+    offsets = depth_offsets(counts, design)
+    rates = log_rates(counts, offsets, design)
     change, error, _ = estimate_effects(rates.values, rates.sampling_variance, design)
     typical = np.quantile(change, 0.5, weights=1 / error, method="inverted_cdf")
     cauchy_weights = 1 / (1 + ((change - typical) / (CAUCHY_SCALE * error)) ** 2)
-    return offsets + _common_shift(rates, cauchy_weights[:, None])
+    return offsets + _common_shift(rates, cauchy_weights[:, None], design)
 
 
 def count_effects(counts: np.ndarray, offsets: np.ndarray, design: Design) -> Effects:
     """Test the condition's effect on each row of `counts`, of shape (features, replicates). Changes are in log2."""
-    rates = log_rates(counts, offsets)
+    rates = log_rates(counts, offsets, design)
     return estimate_effects(rates.values, rates.sampling_variance, design).scaled(1 / np.log(2))

@@ -41,6 +41,11 @@ class Design:
     block: np.ndarray
     paired: np.ndarray
 
+    @classmethod
+    def without_condition(cls, n: int) -> Design:
+        """Describe `n` unpaired replicates with no condition and no covariates, which can be centred but not tested."""
+        return cls(np.arange(n), np.zeros(n), np.zeros((n, 0)), np.zeros(n, int), np.zeros(n, bool))
+
     def restricted_to(self, keep: np.ndarray) -> Design | None:
         """Keep the replicates that the mask `keep` marks. Return None if the condition cannot be tested in those.
 
@@ -56,6 +61,10 @@ class Design:
     def block_sums(self, values: np.ndarray) -> np.ndarray:
         """Add up `values`, of shape (..., replicates), within each block. The result has shape (..., blocks)."""
         return np.add.reduceat(values, np.flatnonzero(np.diff(self.block, prepend=-1)), axis=-1)
+
+    def block_shares(self, weights: np.ndarray) -> np.ndarray:
+        """Divide each replicate's weight by the total of its block. `weights` has the replicates on its last axis."""
+        return weights / self.block_sums(weights)[..., self.block]
 
     def centered(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Subtract each block's weighted mean from `values`. Both arrays have the replicates on their last axis."""

@@ -92,8 +92,7 @@ class WeightedFit:
         q, r = np.linalg.qr(predictors.mT)
         influence = q[:, :, -1] / r[:, -1:, -1]
         residuals = response - (q @ (q.mT @ response[:, :, None]))[:, :, 0]
-        block_leverage = weights / design.block_sums(weights)[:, design.block]
-        return cls(design, np.vecdot(influence, response), influence, residuals, q.mT, block_leverage)
+        return cls(design, np.vecdot(influence, response), influence, residuals, q.mT, design.block_shares(weights))
 
     @property
     def leverage(self) -> np.ndarray:
@@ -174,4 +173,10 @@ def estimate_effects(values: np.ndarray, sampling_variance: np.ndarray, design: 
     sandwich, df = fit.sandwich_variance()
     # The ratio is what can be compared between features: it is about 1 for a feature of the usual variability.
     ratio, df = moderate(sandwich / fit.model_variance, df)
-    return Effects(fit.change, np.sqrt(ratio * fit.model_variance), df)
+    from_residuals = Effects(fit.change, np.sqrt(ratio * fit.model_variance), df)
+    # The residuals can hide the sampling noise, as when a rare population has no cell in any shallow sample. So a
+    # second test counts that noise alone, and the test with the higher p-value is reported. The second test's variance
+    # is known and not estimated, so its degrees of freedom are infinite.
+    sampling_error = np.sqrt(np.vecdot(fit.influence**2, weights * sampling_variance))
+    from_sampling = Effects(fit.change, sampling_error, np.full_like(df, np.inf))
+    return Effects(*np.where(from_sampling.p_value > from_residuals.p_value, from_sampling, from_residuals))

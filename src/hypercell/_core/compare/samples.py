@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from hypercell._core.compare.counts import depth_offsets, log_rates
+from hypercell._core.compare.design import Design
 from hypercell._core.compare.expression import Pseudobulk, within_sample_variance
 
 COMPOSITION_SHARE = 0.3  # Composition gets this share of the profiles' variance, and expression the rest.
@@ -39,7 +40,8 @@ def _inner_products(values: np.ndarray, sampling_variance: np.ndarray) -> np.nda
 
 def composition_products(counts: np.ndarray) -> np.ndarray:
     """Give the inner products, shape (samples, samples), of the compositions in `counts` (populations, samples)."""
-    rates = log_rates(counts, depth_offsets(counts))
+    design = Design.without_condition(counts.shape[1])
+    rates = log_rates(counts, depth_offsets(counts, design), design)
     return _inner_products(rates.values, rates.sampling_variance)
 
 
