@@ -1,8 +1,11 @@
 """Turning counts of cells or of molecules into values for the linear model.
 
-A count is taken as Poisson-lognormal: it is Poisson with the mean exp(offset + log rate), where the offset is the log
-of the replicate's depth, and the log rate varies normally between replicates. The plain log of a small count is biased,
-by an amount that depends on the depth, so deep and shallow groups would seem to differ. This module removes that bias.
+A replicate's depth is its effective total number of cells or molecules, and its offset is the log of that depth. A
+count is taken as Poisson-lognormal: it is Poisson with the mean exp(offset + log rate), and the log rate varies
+normally between replicates. The plain log of a small count is biased, by an amount that depends on the depth, so deep
+and shallow groups would seem to differ. This module removes that bias.
+
+A block is a set of replicates that share an intercept: the samples of one paired donor, or all unpaired samples.
 """
 
 from __future__ import annotations
@@ -21,7 +24,9 @@ LOG_MEANS = np.linspace(-9, 9, 181)  # The table of moments covers these log mea
 DEVIATIONS = np.linspace(0, 3, 31)  # It covers these standard deviations of the log rate.
 FIT_STEPS = 4  # The fit of each feature's mean and variance starts close, and has settled after this many steps.
 OFFSET_FEATURES = 500  # The offsets are fitted on this many features, those with the highest counts.
-CAUCHY_SCALE = 2.385  # In standard errors. This is the textbook value, at which Cauchy weights are 95% efficient.
+# A feature gets half the weight in the offsets if its change is this many standard errors from the median change. This
+# is the textbook scale for the Cauchy weights of robust regression.
+CAUCHY_SCALE = 2.385
 
 
 class LogRates(NamedTuple):
@@ -76,8 +81,10 @@ def log_rates(counts: np.ndarray, offsets: np.ndarray, design: Design) -> LogRat
 
         mean + (log(count + PSEUDOCOUNT) − expectation) / slope,
 
-    which has the same expectation at all depths if the condition has no effect. A paired donor is a block, so a donor
-    who has few cells of a population gets a high sampling variance for it, however common it is in other donors.
+    which has the same expectation at all depths if the condition has no effect.
+
+    The sampling variance follows from the fitted mean. Each paired donor has a mean of their own, so a donor with few
+    cells of a population rightly gets little weight, even if the population is common in the other donors.
     """
     logs = np.log(counts + PSEUDOCOUNT)
     mean = np.log((design.block_sums(counts) + PSEUDOCOUNT) / design.block_sums(np.exp(offsets)))[:, design.block]
@@ -89,7 +96,9 @@ def log_rates(counts: np.ndarray, offsets: np.ndarray, design: Design) -> LogRat
         residuals = design.centered(values, weights)
         # The linearisation holds only nearby, so a step is limited to a factor of e in the rate.
         mean = mean + np.clip(values - residuals - mean, -1, 1)
-        # Fitting a block's mean absorbs a part of each value's variance, and leaves this share in its residual.
+        # The rate's variance is the excess of the squared residuals over what sampling explains. Fitting a block's mean
+        # absorbs a part of each value's variance, and leaves `share_left` in its residual. A squared residual has a
+        # variance in proportion to 1 / weight², so the average uses the squared weights.
         share_left = 1 - design.block_shares(weights)
         excess = np.vecdot(weights**2, residuals**2 - share_left * sampling_variance)
         excess /= np.vecdot(weights**2, share_left)
@@ -98,15 +107,20 @@ def log_rates(counts: np.ndarray, offsets: np.ndarray, design: Design) -> LogRat
 
 
 def _common_shift(rates: LogRates, feature_weights: np.ndarray | float, design: Design) -> np.ndarray:
-    """Give each replicate the weighted mean, over the features, of its deviations from its block's means."""
+    """Find the error in each replicate's offset, shape (replicates,).
+
+    A wrong offset shifts all log rates of its replicate alike. So the error is the weighted mean, over the features, of
+    the replicate's residuals. `feature_weights` is a number, or has shape (features, 1).
+    """
     weights = 1 / (rates.sampling_variance + rates.rate_variance)
     return np.average(design.centered(rates.values, weights), 0, weights * feature_weights)
 
 
 def depth_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
-    """Estimate each replicate's log depth from `counts` (features, replicates), as a centred log ratio does.
+    """Estimate each replicate's log depth from `counts`, of shape (features, replicates).
 
-    Each feature counts by its precision, not by its size, so one large feature cannot decide the depth.
+    The estimate is a weighted mean of the log counts. Each feature counts by its precision, not by its size, so one
+    large feature cannot decide the depth.
     """
     log_totals = np.log(counts.sum(0) + PSEUDOCOUNT)
     return log_totals + _common_shift(log_rates(counts, log_totals, design), 1.0, design)
@@ -122,6 +136,7 @@ def robust_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
     offsets = depth_offsets(counts, design)
     rates = log_rates(counts, offsets, design)
     change, error, _ = estimate_effects(rates.values, rates.sampling_variance, design)
+    # In this median, a feature with a noisy change counts less.
     typical = np.quantile(change, 0.5, weights=1 / error, method="inverted_cdf")
     cauchy_weights = 1 / (1 + ((change - typical) / (CAUCHY_SCALE * error)) ** 2)
     return offsets + _common_shift(rates, cauchy_weights[:, None], design)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import svd
 
-TOLERANCE = 1e-7  # A vector shorter than this is a rounding error, because all predictors have a scale of about 1.
+TOLERANCE = 1e-7  # Where values have been scaled to about 1, a length below this is a rounding error.
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,13 @@ class Design:
     replicates with an intercept of its own, such as the two samples of a donor. Blocks are not columns of the design
     matrix: the model subtracts each block's mean instead, which is equivalent and stays fast with many donors.
 
+    All arrays list the replicates in the same order. Sums and means within blocks need that order to be sorted by
+    block, as it is in a design that `restricted_to` returns.
+
     Attributes
     ----------
     replicates
-        Shape (replicates,). Each replicate's position among all replicates of the study. The arrays below have this
-        order too, which is sorted by block.
+        Shape (replicates,). Each replicate's position among all replicates of the study.
     condition
         Shape (replicates,). 0 for the baseline and 1 for the other group. For a quantity such as a dose, its value.
     covariates
@@ -32,7 +34,6 @@ class Design:
         Shape (replicates,). Each replicate's block, as a code. Replicates that are not paired share one block.
     paired
         Shape (replicates,). True where the replicate's donor was also measured in another of the compared conditions.
-        A replicate whose partners are all dropped is dropped too, so this stays true after `restricted_to`.
     """
 
     replicates: np.ndarray
@@ -86,8 +87,8 @@ class Design:
     def variance_group(self) -> np.ndarray:
         """Code the sets of replicates that each get a biological variance of their own, shape (replicates,).
 
-        The two groups, or the lower and the higher numbers, may differ in variance. Paired replicates vary less than
-        unpaired ones, because their blocks remove the differences between donors.
+        The two groups may differ in variance, and so may the doses below and above the mean dose. Paired replicates
+        vary less than unpaired ones, because their blocks remove the differences between donors.
         """
         is_high = self.condition > self.condition.mean()
         return np.unique(is_high + 2 * self.paired, return_inverse=True)[1]
@@ -96,12 +97,14 @@ class Design:
         """Tell whether the condition's effect can be estimated, and its standard error too.
 
         The effect needs a part of the condition that the blocks and covariates do not explain. The standard error
-        needs a residual from each replicate that the effect depends on, so none of those may have a leverage of 1.
+        needs a residual from each replicate that the effect depends on. A replicate's leverage is the share of its own
+        value in its fitted value. At a leverage of 1 the residual is always zero, so no such replicate may have that.
         """
         basis = self.predictors[:-1]
         unexplained = self.centered(self.condition / (np.ptp(self.condition) or 1), np.ones(len(self.block)))
         unexplained -= basis.T @ (basis @ unexplained)
         if (length := np.linalg.norm(unexplained)) < TOLERANCE:
             return False
+        # The three terms are the leverage that is due to the block, to the covariates and to the condition.
         leverage = 1 / np.bincount(self.block)[self.block] + (basis**2).sum(0) + (unexplained / length) ** 2
         return bool((leverage[np.abs(unexplained) > TOLERANCE] < 1 - TOLERANCE).all())

@@ -5,9 +5,9 @@ The input is a table of features by replicates. A feature is a population, a gen
     value ~ block + covariates + condition,    with weights 1 / (sampling variance + biological variance).
 
 The sampling variance comes from measuring a limited number of cells, and is known. The biological variance is estimated
-for each group of replicates, from all features together. The weights only make the estimate efficient: its standard
-error comes from the residuals, so the test keeps its error rate where the weights are wrong. Few replicates give a
-noisy standard error, so each feature's is shrunk towards those of the other features.
+for each group of replicates, from all features together. The standard error comes from the residuals, so it does not
+need the weights to be right. Few replicates give a noisy standard error, so each feature's is shrunk towards those of
+the other features. Finally, no p-value may be lower than the sampling variance alone would give.
 """
 
 from __future__ import annotations
@@ -107,9 +107,13 @@ class WeightedFit:
     def sandwich_variance(self) -> tuple[np.ndarray, np.ndarray]:
         """Estimate each coefficient's variance from the residuals. Return the variances and their degrees of freedom.
 
-        The estimate is HC2, Σ dᵢ·residualᵢ² with dᵢ = influenceᵢ² / (1 − leverageᵢ). Its degrees of freedom are
-        Satterthwaite's, (Σ influenceᵢ²)² / Σᵢⱼ dᵢ·dⱼ·(I − H)ᵢⱼ² for the hat matrix H, and are also known as the
-        Bell-McCaffrey degrees of freedom. With equal weights and two groups, the variance is that of Welch's t test.
+        Each replicate's squared residual stands in for its own variance. This extends Welch's t test to any design, and
+        with equal weights and two groups it gives Welch's variance. Textbooks call it the HC2 sandwich estimate:
+
+            variance = Σ dᵢ·residualᵢ²,    with dᵢ = influenceᵢ² / (1 − leverageᵢ).
+
+        The degrees of freedom are Satterthwaite's, (Σ influenceᵢ²)² / Σᵢⱼ dᵢ·dⱼ·(I − H)ᵢⱼ². H is the hat matrix, which
+        turns the values into the fitted values.
         """
         leverage = self.leverage
         d = self.influence**2 / np.maximum(1 - leverage, TOLERANCE)
@@ -124,11 +128,14 @@ class WeightedFit:
 
 
 def biological_variance(values: np.ndarray, sampling_variance: np.ndarray, design: Design) -> np.ndarray:
-    """Estimate the variance between replicates that sampling does not explain, for each of the design's groups.
+    """Estimate the variance between replicates that sampling does not explain.
 
-    The inputs have shape (features, replicates), and the result has shape (replicates,). Each step multiplies a group's
-    variance by the ratio of its observed to its expected squared residuals, which converges to the restricted maximum
-    likelihood (REML) estimate. Features with unusually large residuals count less, as under a t distribution.
+    The inputs have shape (features, replicates). The result has shape (replicates,), and is the same for all replicates
+    with one code in `design.variance_group`.
+
+    Each step multiplies a group's variance by the ratio of its observed to its expected squared residuals, which
+    converges to the restricted maximum likelihood (REML) estimate. Features with unusually large residuals count less,
+    as under a t distribution.
     """
     some = slice(None, None, len(values) // VARIANCE_FEATURES + 1)
     values, sampling_variance = values[some], sampling_variance[some]
@@ -142,8 +149,9 @@ def biological_variance(values: np.ndarray, sampling_variance: np.ndarray, desig
         robust_weights = (OUTLIER_DF + expected.sum(1)) / (OUTLIER_DF + observed.sum(1))
         observed_sums = np.bincount(group, robust_weights @ (weights * observed))
         expected_sums = np.bincount(group, (weights * expected).sum(0))
-        rounding = TOLERANCE * expected_sums.max()  # Adding it leaves a group that has no residuals at its start.
-        variance = variance * ((observed_sums + rounding) / (expected_sums + rounding))[group] + floor
+        # If a group is fitted exactly, both sums are zero. Adding `tiny` makes their ratio 1, so its variance is kept.
+        tiny = TOLERANCE * expected_sums.max()
+        variance = variance * ((observed_sums + tiny) / (expected_sums + tiny))[group] + floor
     return variance
 
 
@@ -156,10 +164,12 @@ def moderate(variance: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """
     if len(variance) == 1:
         return variance + 1e-12, df
-    # The floor keeps a feature whose residuals happen to vanish from dominating the logarithms.
+    # The log of an estimated variance has a known bias (the digamma term) and a known variance (the polygamma term).
+    # The bias is removed, and any spread beyond that variance is the prior's. The floor keeps a feature whose residuals
+    # happen to vanish from dominating the logarithms.
     logs = np.log(variance + 1e-2 * np.median(variance) + 1e-12) - special.digamma(df / 2) + np.log(df / 2)
     excess_spread = logs.var(ddof=1) - special.polygamma(1, df / 2).mean()
-    # The prior cannot be worth more degrees of freedom than there are other features to learn it from.
+    # Search for the prior's degrees of freedom that give this spread. They cannot exceed the number of other features.
     candidates = np.geomspace(0.5, min(MAX_PRIOR_DF, len(variance) - 1), 50)
     prior_df = candidates[np.abs(special.polygamma(1, candidates / 2) - excess_spread).argmin()]
     prior_variance = np.exp(logs.mean() + special.digamma(prior_df / 2) - np.log(prior_df / 2))
@@ -174,9 +184,9 @@ def estimate_effects(values: np.ndarray, sampling_variance: np.ndarray, design: 
     # The ratio is what can be compared between features: it is about 1 for a feature of the usual variability.
     ratio, df = moderate(sandwich / fit.model_variance, df)
     from_residuals = Effects(fit.change, np.sqrt(ratio * fit.model_variance), df)
-    # The residuals can hide the sampling noise, as when a rare population has no cell in any shallow sample. So a
-    # second test counts that noise alone, and the test with the higher p-value is reported. The second test's variance
-    # is known and not estimated, so its degrees of freedom are infinite.
+    # The residuals can hide the sampling noise. If a group's samples are all too small to show a rare population, their
+    # counts are all zero and agree closely, yet say little. So a second test counts the sampling noise alone, and the
+    # test with the higher p-value is reported. The second test's variance is known, so its `df` is infinite.
     sampling_error = np.sqrt(np.vecdot(fit.influence**2, weights * sampling_variance))
     from_sampling = Effects(fit.change, sampling_error, np.full_like(df, np.inf))
     return Effects(*np.where(from_sampling.p_value > from_residuals.p_value, from_sampling, from_residuals))

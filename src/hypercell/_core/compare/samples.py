@@ -14,19 +14,18 @@ from hypercell._core.compare.design import Design
 from hypercell._core.compare.expression import Pseudobulk, within_sample_variance
 
 COMPOSITION_SHARE = 0.3  # Composition gets this share of the profiles' variance, and expression the rest.
-# Each of the two is scaled up to its share, from a variance of 1 per entry if it has no sampling noise. One that has
-# far
-# less than this variance left after shrinking is mostly noise, and stays small.
+# Composition and expression are each divided by their variance, plus this floor. That variance is 1 without sampling
+# noise, and near 0 if noise is all there is. The floor keeps pure noise from being scaled up to a full share.
 NOISE_FLOOR = 0.05
 ORDINARY_LENGTH = 1.5  # A profile up to this many times the median length is ordinary, and a longer one an outlier's.
 FIT_STEPS = 3  # The estimate of the variance between samples has settled after this many steps.
 
 
 def _inner_products(values: np.ndarray, sampling_variance: np.ndarray) -> np.ndarray:
-    """Standardise and shrink `values`, of shape (features, samples). Return the samples' inner products per feature.
+    """Turn `values`, of shape (features, samples), into z-scores, and return the samples' inner products.
 
-    A value is taken as a true value plus sampling noise. It is replaced by the posterior mean of the true value, in
-    standard deviations of the true values from their mean.
+    A value is taken as a true value plus sampling noise. Its score is the expected z-score of the true value, so a
+    noisy value is shrunk towards zero. The result has shape (samples, samples), and is a mean over the features.
     """
     floor = 1e-12 * sampling_variance.min(1, keepdims=True)
     true_variance = values.var(1, keepdims=True)
@@ -46,9 +45,10 @@ def composition_products(counts: np.ndarray) -> np.ndarray:
 
 
 def expression_products(bulk: Pseudobulk) -> np.ndarray:
-    """Give the inner products of the samples' mean expression in each unit of `bulk`, weighted by the unit's size.
+    """Give the inner products of the samples' mean expression, shape (samples, samples).
 
-    `bulk` must have sums of squares. The result has shape (samples, samples), and is an average over the cells.
+    Each of the units of `bulk` is one population, and `bulk` must have sums of squares. The products are computed
+    within each population, and then averaged with the populations' numbers of cells as weights.
     """
     assert bulk.squares is not None
     n_units, n_samples = bulk.n_cells.shape
@@ -66,8 +66,9 @@ def expression_products(bulk: Pseudobulk) -> np.ndarray:
 def sample_map(composition: np.ndarray, expression: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Join the two matrices of inner products, and place the samples by classical multidimensional scaling.
 
-    Ordinary samples are compared by the directions of their profiles alone, as by the cosine distance, because the
-    length of a profile mostly reflects its number of cells. An outlier keeps its excess length, and so lies far out.
+    Small samples are shrunk more than large ones, so modest differences in the profiles' lengths mean little. Ordinary
+    profiles are therefore scaled to length 1, as for the cosine distance. An outlier's profile is divided by the
+    longest ordinary length instead, so it stays longer than 1 and lies far out.
 
     Return coordinates of shape (samples, samples), in order of falling variance, and each profile's length over the
     median.
