@@ -2,7 +2,7 @@ version: 2
 build:
   os: ubuntu-24.04
   tools:
-    python: "3.12"
+    python: "3.14"
 sphinx:
   configuration: docs/conf.py
   fail_on_warning: true

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from types import ModuleType
-
 import numpy as np
 from anndata import AnnData
 
@@ -81,13 +79,8 @@ def aggregate(adata: AnnData) -> AnnData:
     return sc.get.aggregate(adata, "prototype", "sum", layer="counts")
 
 
-def plots() -> ModuleType:
-    """Find scanpy's matplotlib plots, which 1.13 moved."""
-    import scanpy as sc
-
-    return getattr(sc.pl, "legacy", sc.pl)
-
-
 def scatter(adata: AnnData) -> object:
     """Draw the map with scanpy."""
-    return plots().embedding(adata, "poincare", color="branch", return_fig=True)
+    import scanpy as sc
+
+    return sc.pl.legacy.embedding(adata, "poincare", color="branch", return_fig=True)

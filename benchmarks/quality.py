@@ -13,6 +13,7 @@ import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from scipy.stats import spearmanr, zscore
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_mutual_info_score, roc_auc_score
@@ -146,7 +147,7 @@ def layouts(folder: Path) -> None:
             style = {"legend_loc": "on data", "legend_fontsize": 7, "size": 8, "show": False}
             hc.pl.poincare(adata, "label", ax=ours, title=name, **style)
             adata.obsm["X_umap"] = pictures["UMAP"]
-            peers.plots().embedding(adata, "umap", color="label", ax=theirs, title="UMAP", frameon=False, **style)
+            sc.pl.legacy.embedding(adata, "umap", color="label", ax=theirs, title="UMAP", frameon=False, **style)
     figure.savefig(FOLDER / "maps.png", dpi=80)
     publish("map", side_by_side(found, {"tuned on": cases.keys() - set(MAPS_UNTUNED), "not tuned on": MAPS_UNTUNED}))
 

@@ -149,7 +149,6 @@ def test_dense_methods_are_refused_within_a_memory_cap():
     assert done.stdout.count("GB, over the limit of 4 GB") == 7
 
 
-@pytest.mark.slow
 def test_other_libraries_behave_as_if_we_had_never_run(tmp_path):
     done = run(
         """

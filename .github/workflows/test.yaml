@@ -14,15 +14,13 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", resolution: lowest-direct, extra: test }
-          - { python: "3.11", resolution: highest, extra: test-torch }
-          - { python: "3.12", resolution: highest, extra: test }
-          - { python: "3.13", resolution: highest, extra: test }
+          - { resolution: lowest-direct, extra: test }
+          - { resolution: highest, extra: test-torch }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: pip install uv
       - run: uv pip install --system --torch-backend cpu --resolution ${{ matrix.resolution }} ".[${{ matrix.extra }},dev]"
       - run: ruff check . && ruff format --check .

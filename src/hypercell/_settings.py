@@ -61,4 +61,4 @@ def n_threads() -> int:
     """Resolve `settings.n_jobs` against the cores that this process may use."""
     if settings.n_jobs > 0:
         return settings.n_jobs
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1

@@ -52,7 +52,6 @@ def test_lazy_blocks_run_on_the_backend_that_was_chosen(backend, cells, analysed
     assert_allclose(cells.obsm["X_lorentz"].compute(scheduler=scheduler), analysed.obsm["X_lorentz"], atol=1e-8)
 
 
-@pytest.mark.slow
 def test_a_store_three_times_the_workers_memory_goes_through(cluster, tmp_path):
     block, n_blocks = hc.datasets.tree(1000, n_genes=1000), 450
     rows = da.from_array(block.X.astype(float), -1)

@@ -32,8 +32,11 @@ def test_distance_matches_mpmath_for_close_and_distant_points(radius, gap):
     assert g.distance(x, y) == pytest.approx(exact_distance(x, y), rel=1e-9)
 
 
-def test_operations_match_geoopt(backend):
-    geoopt, torch = pytest.importorskip("geoopt"), pytest.importorskip("torch")
+def test_operations_match_geoopt(backend, monkeypatch):
+    torch = pytest.importorskip("torch")
+    # geoopt compiles its functions with torch.jit.script, which torch 2.16 lacks. They run the same without compiling.
+    monkeypatch.setattr(torch.jit, "script", lambda function: function, raising=False)
+    geoopt = pytest.importorskip("geoopt")
     one = torch.tensor(1.0, dtype=torch.float64)
     space, ball = geoopt.Lorentz(one), geoopt.PoincareBall(one.clone())
     x, y, z = lorentz_points(60, 4).reshape(3, 20, 5)

@@ -80,7 +80,7 @@ def test_the_references_loadings_are_found_however_they_are_stored(form):
     reference.var["highly_variable"] = np.arange(120) < 80
     for adata in (reference, query):
         adata.layers["half"] = adata.X**0.5
-        sc.pp.pca(adata, 10, key_added=key if form == "other key" else None, layer="half" if form == "layer" else None)
+        sc.pp.pca(adata, 10, use="layers.half" if form == "layer" else None, out=form == "other key" and f"obsm.{key}")
         if form == "no loadings":
             del adata.varm["PCs"]
     if form == "padded with NaN":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from hypercell._adata.staleness import require_fresh
 if TYPE_CHECKING:
     from anndata import AnnData
 
-Cells: TypeAlias = str | int | tuple[str, Any]  # a cell's name or position, or (column, group)
+type Cells = str | int | tuple[str, Any]  # a cell's name or position, or (column, group)
 
 FEW_BATCHES, FEW_CELLS = 20, 10  # more batches than the first, of fewer cells each than the second, are barcodes
 MAX_NUMBERED = 1000  # more distinct numbers than this are a measurement

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import array_api_compat
 import numpy as np
@@ -12,8 +12,7 @@ from scipy import sparse
 
 from hypercell._settings import Settings, settings
 
-Array: TypeAlias = Any  # a NumPy array or a torch tensor
-Model = TypeVar("Model")
+type Array = Any  # a NumPy array or a torch tensor
 
 
 def is_numpy(x: Array) -> bool:
@@ -68,7 +67,7 @@ def like(x: np.ndarray, other: Array) -> Array:
     return x if is_numpy(other) else _tensor(x, other.device)
 
 
-def on_device(model: Model, using: Settings = settings) -> Model:
+def on_device[Model](model: Model, using: Settings = settings) -> Model:
     """Copy a dataclass, with its numeric arrays handed to the backend."""
     if isinstance(model, np.ndarray) and model.dtype.kind in "fiub":
         return to_device(model, using)

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from hypercell._backend.arrays import Array, is_numpy, torch_device
 from hypercell._settings import n_threads, settings
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PROGRESS_DELAY = 2.0  # seconds before a bar appears
 
@@ -75,7 +72,7 @@ def session() -> Iterator[None]:
             ) from error
 
 
-def progress(items: Iterable[Item], label: str | None, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], label: str | None, total: int | None = None) -> Iterable[Item]:
     """Show a bar over `items` if they turn out to take long."""
     if label is None or not settings.progress:
         return items
@@ -88,7 +85,9 @@ def _is_threaded(x: Array) -> bool:
     return is_numpy(x) and hasattr(_local, "pool") and n_threads() > 1
 
 
-def run_all(work: Callable[[Item], Result], items: Sequence[Item], x: Array, label: str | None = None) -> list[Result]:
+def run_all[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], x: Array, label: str | None = None
+) -> list[Result]:
     """Do `work` on each item, with the help of any idle threads if `x` is on the host. Calls may nest."""
     if len(items) < 2 or not _is_threaded(x):
         return list(map(work, progress(items, label)))

@@ -36,7 +36,7 @@ def default_colors(n_colors: int) -> list[str]:
     import scanpy as sc
     from matplotlib.colors import hsv_to_rgb
 
-    palettes = getattr(sc.pl, "legacy", sc.pl).palettes
+    palettes = sc.pl.legacy.palettes
     turn = np.arange(n_colors)
     options = [plt.rcParams["axes.prop_cycle"].by_key()["color"], palettes.default_20, palettes.default_28]
     hues = turn * 0.381966 % 1  # the golden angle keeps any number of them apart

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Drawn: TypeAlias = "Figure | Axes | list[Axes] | None"
+type Drawn = Figure | Axes | list[Axes] | None
 
 GUARD = "\N{ZERO WIDTH SPACE}"  # before a label, or legends would skip one that starts with an underscore
 PER_CELL = ("alpha", "linewidth", "linewidths", "lw", "edgecolor", "edgecolors")
@@ -128,9 +128,9 @@ def scatter(
     uns = {f"{key}_colors": [colors[name] for name in frame[key].cat.categories] for key, colors in known.items()}
     shown = AnnData(obs=obs, uns=uns, obsm={"X_shown": points})
 
-    embedding = getattr(sc.pl, "legacy", sc.pl).embedding  # scanpy 1.13 moved its matplotlib plots
     projection = {"projection": "3d"} if points.shape[1] == 3 else {}
-    drawn = embedding(shown, "shown", color=color or None, show=False, **{"frameon": False} | projection | options)
+    options = {"frameon": False} | projection | options
+    drawn = sc.pl.legacy.embedding(shown, "shown", color=color or None, show=False, **options)
 
     panels = drawn if isinstance(drawn, list) else [drawn]
     for ax in panels:

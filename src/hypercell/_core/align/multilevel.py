@@ -53,7 +53,7 @@ def _place_groups(
 ) -> list[Move]:
     """Give the clouds of each group one move."""
     group = np.unique(group, return_inverse=True)[1]
-    members = split_by(group, group.max() + 1)
+    members = split_by(group, int(group.max()) + 1)
     pools = [Cells.pooled([clouds[b] for b in some]) for some in members]
     batches = run_all(lambda pool: Batch.of(pool.points, pool.strata, seed), pools, group)
     fixed = None if reference is None else group[reference]
@@ -144,11 +144,11 @@ def fit_multilevel(
     coarser = [column for column in levels[order].T if len(set(column)) < n]
     for column in sorted(coarser, key=lambda column: len(set(column))):
         moves = _place_groups(clouds, column, fixed, None, seed)
-        clouds = list(map(Move.of, moves, clouds))
+        clouds = list(map(Move.of, moves, clouds, strict=True))
         shifts = [shift.then(move.shift) for shift, move in zip(shifts, moves, strict=True)]
     moves = _place_groups(clouds, np.arange(n), fixed, bending and bending._replace(rotated=rotate), seed)
 
-    matched = _matched(list(map(Move.of, moves, clouds)), seed)
+    matched = _matched(list(map(Move.of, moves, clouds, strict=True)), seed)
     maps = []
     for b, (base, rotation) in enumerate(charts):
         composed = _compose(base, center, rotation, shifts[b], moves[b], unit)

@@ -29,7 +29,7 @@ def _pieces(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     filled[squares] = True
     parts, _ = ndimage.label(filled, np.ones((3, 3)))
     sizes = np.bincount(parts[squares])
-    is_large = (sizes >= min(LEAST_PIECE * len(points), sizes.max()))[parts]
+    is_large = (sizes >= min(LEAST_PIECE * len(points), int(sizes.max())))[parts]
     nearest = ndimage.distance_transform_edt(~is_large, return_distances=False, return_indices=True)
     _, piece = np.unique(parts[tuple(nearest)][squares], return_inverse=True)
     return piece, is_large[squares]
