@@ -230,11 +230,12 @@ def modalities(folder: Path) -> None:
     for path in sorted((folder.parent / "modalities").glob("*.other.h5ad")):
         name = path.name.removesuffix(".other.h5ad")
         first, second = ad.read_h5ad(path.with_name(f"{name}.h5ad")), ad.read_h5ad(path)
-        pairs = [(a, b) for b, a in second.var["link"].astype(str).items() if a and first.to_df()[a].std() > 0]
+        frames = [side.to_df().apply(np.asarray) for side in (first, second)]  # Sparse columns become dense.
+        pairs = [(a, b) for b, a in second.var["link"].astype(str).items() if a and frames[0][a].std() > 0]
         if not pairs:
             continue
         joint = hc.tl.align_modalities({"first": first, "second": second}, pairs)
-        linked = [zscore(side.to_df()[[pair[i] for pair in pairs]]) for i, side in enumerate((first, second))]
+        linked = [zscore(frame[[pair[i] for pair in pairs]]) for i, frame in enumerate(frames)]
         x = PCA(min(20, len(pairs)), random_state=0).fit_transform(np.vstack(linked).clip(-10, 10))
         both = ad.AnnData(x, joint.obs.assign(batch=joint.obs["modality"]))
         both.obsm["harmony"] = peers.harmony(both)
