@@ -78,9 +78,10 @@ def test_the_references_loadings_are_found_however_they_are_stored(form):
     reference = hc.datasets.tree(400, n_genes=120)
     query, key = reference[:100].copy(), "X_hvg" if form == "other key" else "X_pca"
     reference.var["highly_variable"] = np.arange(120) < 80
+    options = {"other key": {"out": f"obsm.{key}"}, "layer": {"use": "layers.half"}}.get(form, {})
     for adata in (reference, query):
         adata.layers["half"] = adata.X**0.5
-        sc.pp.pca(adata, 10, use="layers.half" if form == "layer" else None, out=form == "other key" and f"obsm.{key}")
+        sc.pp.pca(adata, 10, **options)
         if form == "no loadings":
             del adata.varm["PCs"]
     if form == "padded with NaN":

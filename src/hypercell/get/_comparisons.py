@@ -55,8 +55,8 @@ def abundance(adata: AnnData, *, key: str | None = None) -> pd.DataFrame:
     `kind`
         `"default"` for a population of `obs["population"]` or of `groupby`, and otherwise `"family"` or `"part"`.
     `explained_by`
-        A population inside or around this one, in which the change is clearer and has an `fdr` of at most 0.2.
-        Missing if there is none.
+        The population inside or around this one for which the change is reported, because it is clearest there and
+        has an `fdr` of at most 0.2. Missing if that is this population itself, or if there is none.
 
     Examples
     --------

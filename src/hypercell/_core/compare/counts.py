@@ -119,8 +119,8 @@ def _common_shift(rates: LogRates, feature_weights: np.ndarray | float, design: 
 def depth_offsets(counts: np.ndarray, design: Design) -> np.ndarray:
     """Estimate each replicate's log depth from `counts`, of shape (features, replicates).
 
-    The estimate is a weighted mean of the log counts. Each feature counts by its precision, not by its size, so one
-    large feature cannot decide the depth.
+    The estimate is the log of the total count, corrected by the shift that the replicate's features have in common.
+    Each feature counts there by its precision, not by its size, so one large feature cannot decide the depth.
     """
     log_totals = np.log(counts.sum(0) + PSEUDOCOUNT)
     return log_totals + _common_shift(log_rates(counts, log_totals, design), 1.0, design)

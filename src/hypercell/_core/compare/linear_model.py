@@ -112,8 +112,8 @@ class WeightedFit:
 
             variance = Σ dᵢ·residualᵢ²,    with dᵢ = influenceᵢ² / (1 − leverageᵢ).
 
-        The degrees of freedom are Satterthwaite's, (Σ influenceᵢ²)² / Σᵢⱼ dᵢ·dⱼ·(I − H)ᵢⱼ². H is the hat matrix, which
-        turns the values into the fitted values.
+        The degrees of freedom are Bell and McCaffrey's, (Σ influenceᵢ²)² / Σᵢⱼ dᵢ·dⱼ·(I − H)ᵢⱼ². H is the hat matrix,
+        which turns the values into the fitted values. Unlike Welch's, they come from the weights, not the residuals.
         """
         leverage = self.leverage
         d = self.influence**2 / np.maximum(1 - leverage, TOLERANCE)
@@ -164,9 +164,9 @@ def moderate(variance: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """
     if len(variance) == 1:
         return variance + 1e-12, df
-    # The log of an estimated variance has a known bias (the digamma term) and a known variance (the polygamma term).
-    # The bias is removed, and any spread beyond that variance is the prior's. The floor keeps a feature whose residuals
-    # happen to vanish from dominating the logarithms.
+    # The log of an estimate has a known bias (the digamma term) and known noise (the polygamma term). The bias is
+    # removed. Any spread of the logs beyond that noise shows that the features truly differ, and sets the prior's
+    # width. The floor keeps a feature whose residuals happen to vanish from dominating the logarithms.
     logs = np.log(variance + 1e-2 * np.median(variance) + 1e-12) - special.digamma(df / 2) + np.log(df / 2)
     excess_spread = logs.var(ddof=1) - special.polygamma(1, df / 2).mean()
     # Search for the prior's degrees of freedom that give this spread. They cannot exceed the number of other features.

@@ -67,8 +67,8 @@ def sample_map(composition: np.ndarray, expression: np.ndarray) -> tuple[np.ndar
     """Join the two matrices of inner products, and place the samples by classical multidimensional scaling.
 
     Small samples are shrunk more than large ones, so modest differences in the profiles' lengths mean little. Ordinary
-    profiles are therefore scaled to length 1, as for the cosine distance. An outlier's profile is divided by the
-    longest ordinary length instead, so it stays longer than 1 and lies far out.
+    profiles are therefore scaled to length 1, as for the cosine distance. An outlier's profile is divided by
+    ORDINARY_LENGTH times the median length instead, so it stays longer than 1 and lies far out.
 
     Return coordinates of shape (samples, samples), in order of falling variance, and each profile's length over the
     median.
