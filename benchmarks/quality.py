@@ -24,7 +24,7 @@ from benchmarks.tables import FOLDER, publish, side_by_side
 from hypercell._core.layout import maps, starts
 
 MAX_CELLS = 10_000
-NOT_CELLS = ("breast", "digits", "coil20", "myeloid")  # bulk tumours, images and a simulation
+NOT_CELLS = ("breast", "breast_3cohorts", "digits", "coil20", "myeloid")  # bulk tumours, images and a simulation
 MAPS_UNTUNED = ("cell_lines", "cytof_p1_bt", "pbmc_cite_asap")
 PROTOTYPES_UNTUNED = ("endocrinogenesis", "pbmc_sorted", "snare_cortex", "pbmc_hao")
 PICTURED = ("endocrinogenesis", "pbmc_sorted", "snare_cortex")
